@@ -1,0 +1,355 @@
+"""The average model."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from pp_bvd.analysis.plan import Plan
+from pp_bvd.analysis.report import EVALUATIONS
+from pp_bvd.analysis.scoring import Preparer
+from pp_bvd.ensembles.blocks import Block, Tally
+from pp_bvd.ensembles.sources import load_ensemble, resolve_model
+from pp_bvd.ensembles.traces import as_tree
+from pp_bvd.expressions import ROWS, Array, Program, constant, select
+from pp_bvd.pooling.closed_forms import ClosedForm
+from pp_bvd.pooling.distribution import Tabulated, draw_closed_form, frozen, rows_first, tabulate
+from pp_bvd.pooling.family import Family
+from pp_bvd.pooling.integration.panels import Panels
+from pp_bvd.pooling.sampled import Sampled
+from pp_bvd.pooling.weights import average, log_average, of_rows
+
+_PANEL_FIELDS = ("row", "anchor", "sign", "near", "far")
+
+
+def log_pool(
+    data: Any,
+    *,
+    var_name: str | None = None,
+    model: Any = None,
+    family: Any = None,
+    params: Mapping[str, Any] | None = None,
+    evaluate: str | None = None,
+    new_data: Any = None,
+    sample_dims: str | Sequence[Hashable] | None = None,
+    random_seed: int | np.random.Generator | None = None,
+    executor: Executor | None = None,
+    progressbar: bool = True,
+) -> "LogPool":
+    """The logarithmic opinion pool: the members' geometric mean, normalised, for each row.
+
+    It takes the arguments of `decompose` that choose and weight the members.
+
+    Returns
+    -------
+    LogPool
+
+    Examples
+    --------
+    >>> import pp_bvd as bvd
+    >>> trace = bvd.from_predictions([0.0], "Normal", mu=[[0.0], [3.0]], sigma=[[1.0], [2.0]])
+    >>> bvd.log_pool(trace).mean().values
+    array([0.6])
+    """
+    tree = as_tree(data)
+    model, seed = resolve_model(tree, model, family), 0 if random_seed is None else random_seed
+    ensemble = load_ensemble(tree, var_name, model, family, params, new_data, sample_dims, seed)
+    if ensemble.likelihood is None:
+        raise ValueError(
+            "Point predictions have no density to pool. Give `from_predictions` a family."
+        )
+    if ensemble.mirrored:
+        raise ValueError(
+            "The trace fixes each mean only up to a reflection about the outcome. That leaves the "
+            "variance alone, but not the pool. Pass `model=`, or `family` and `params`, or add a "
+            "`posterior_predictive` group."
+        )
+    return LogPool(Plan.of(tree, ensemble, evaluate, new_data is not None), executor, progressbar)
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Log densities of some rows at some outcomes, as (rows, outcomes) and (..., members)."""
+
+    members: Array
+    log_pool: Array
+    linear_pool: Array
+
+
+class LogPool:
+    """The average predictive distribution of each observation. Made by `log_pool`.
+
+    Results have the outcome's dims and coords. Where the members share no outcome there is no
+    pool, and they are NaN.
+    """
+
+    def __init__(self, plan: Plan, executor: Executor | None, progressbar: bool) -> None:
+        assert plan.ensemble.likelihood
+        self._plan, self._rows = plan, plan.ensemble.rows
+        self._run = partial(plan.run, progressbar=progressbar)
+        self._family: Any = plan.ensemble.likelihood.family
+        self._event_dims = [
+            f"{self.var_name}_component_{k}" for k in range(self._family.event_ndim)
+        ]
+        found = self._run(partial(_centre, plan.prepare), executor).rows
+        self._variance, closed = found.pop("variance"), found.pop("closed").all()
+        self._centre = (
+            [np.moveaxis(x, 0, -1)[..., None, None] for x in found.values()] if closed else None
+        )
+
+    @property
+    def var_name(self) -> str:
+        return self._plan.ensemble.var_name
+
+    @property
+    def family(self) -> str:
+        """The members' family."""
+        return str(self._family.name)
+
+    @property
+    def discrete(self) -> bool:
+        return bool(self._family.discrete)
+
+    @cached_property
+    def observed(self) -> xr.DataArray | None:
+        """The outcomes, unless the rows are new and have none."""
+        if (targets := self._plan.ensemble.targets) is None:
+            return None
+        (values,) = Program([ROWS], [targets])(np.arange(self._rows.count)[:, None, None])
+        return self._rows.label(rows_first(values, self._rows.count), self._event_dims)
+
+    @property
+    def params(self) -> xr.Dataset | None:
+        """PyMC's keywords for the pool, or None if it is not a member of the family."""
+        if self._centre is None:
+            return None
+        found = {}
+        for name, values in self._family.keywords(self._centre).items():
+            dims = [f"{name}_dim_{axis}" for axis in range(values.ndim - 3)]
+            found[name] = self._rows.label(rows_first(values, self._rows.count), dims)
+        return xr.Dataset(found)
+
+    def logp(self, y: ArrayLike | xr.DataArray | None = None) -> xr.DataArray:
+        """The log density, or the log mass at a count or an atom.
+
+        Parameters
+        ----------
+        y : array_like, optional
+            By default the observed outcomes. An array's last axes run over the observations, as in
+            SciPy, so ``grid[:, None]`` scores a grid for every row. So does a DataArray with a
+            dimension of its own.
+        """
+        y = self.observed if y is None else y
+        if y is None:
+            raise ValueError("These rows have no outcomes. Pass `y`.")
+        values, extra = self._by_row(y)
+        n_rows, event_shape = self._rows.count, self._plan.ensemble.event_shape
+        nodes = values.reshape(n_rows, -1, *event_shape)
+        if self._centre is None:
+            points = select(constant(nodes), (np.arange(n_rows), *[None] * (nodes.ndim - 1)))
+            found = self._run(partial(_mean_logp, self._plan.prepare), nodes=[points]).rows["logp"]
+            result = found + self._variance[:, None]
+        else:
+            with np.errstate(all="ignore"):
+                at = np.moveaxis(nodes, (0, 1), (-2, -1))[..., None]
+                result = self._family.logp(self._centre, at)[..., 0]
+        labelled = self._rows.label(result.reshape(n_rows, *extra.shape), extra.dims)
+        return labelled.assign_coords(extra.coords).transpose(*extra.dims, ...)
+
+    def _by_row(self, y: Any) -> tuple[Array, xr.DataArray]:
+        """``y`` as (rows, *extra, *event), and the extra dimensions."""
+        rows, event_shape = self._rows, self._plan.ensemble.event_shape
+        template = rows.label(np.zeros(rows.count))
+        if hasattr(y, "to_xarray") and template.ndim == 1 and y.ndim == 1:
+            labels = template.get_index(template.dims[0])
+            y = y.loc[labels] if set(y.index) == set(labels) else y.to_numpy()
+        if not isinstance(y, xr.DataArray):
+            y = np.asarray(y, dtype=float)
+            lead = y.shape[: max(y.ndim - len(event_shape) - template.ndim, 0)]
+            try:
+                y = np.broadcast_to(y, (*lead, *template.shape, *event_shape))
+            except ValueError:
+                if y.ndim != 1 or event_shape:
+                    raise ValueError(
+                        f"`y` has shape {y.shape}, the rows {template.shape}."
+                    ) from None
+                y = xr.DataArray(y, {"outcome": y})
+            else:
+                dims = [
+                    *(f"outcome_{k}" for k in range(len(lead))),
+                    *template.dims,
+                    *self._event_dims,
+                ]
+                y = xr.DataArray(y, dims=dims)
+        event = y.dims[y.ndim - len(event_shape) :]
+        y = y.reindex_like(template).broadcast_like(template).transpose(*template.dims, ..., *event)
+        extra = y.isel(dict.fromkeys((*template.dims, *event), 0), drop=True)
+        values = y.values.reshape(template.size, *y.shape[template.ndim :]).astype(float)
+        return values if template.size == rows.count else values[rows.cells], extra
+
+    @cached_property
+    def _frozen(self) -> Any:
+        return None if self._centre is None else frozen(self._family, self._centre)
+
+    @cached_property
+    def _table(self) -> dict[str, Array]:
+        sampled = isinstance(self._family, Sampled)
+        work = partial(_importance if sampled else _tabulate, self._plan.prepare)
+        return self._run(work, pace=None if sampled else Family).rows
+
+    @cached_property
+    def _tabulated(self) -> Tabulated:
+        panels = Panels(*(self._table[name] for name in _PANEL_FIELDS))
+        return Tabulated(panels, self._table["mass"], self.discrete)
+
+    def mean(self) -> xr.DataArray:
+        """The mean; NaN where the tails are too heavy for one."""
+        if self._centre is None:
+            return self._rows.label(self._table["mean"], self._event_dims)
+        mean = rows_first(self._family.mean(self._centre), self._rows.count)
+        return self._rows.label(np.array(mean), self._event_dims)
+
+    def std(self) -> xr.DataArray:
+        """The standard deviation; infinite where the tails are too heavy for one."""
+        if self._frozen is None:
+            variance = self._table["spread"]
+        elif self._event_dims:
+            covariances = (each.cov() if callable(each.cov) else each.cov for each in self._frozen)
+            variance = np.array([each.diagonal() for each in covariances])
+        else:
+            variance = self._frozen.var()
+        return self._rows.label(np.sqrt(variance), self._event_dims)
+
+    def quantile(self, q: ArrayLike) -> xr.DataArray:
+        """The smallest outcome at which the distribution function reaches ``q``."""
+        q = np.asarray(q, dtype=float)
+        if self._event_dims:
+            raise ValueError("A vector outcome has no quantiles. Take those of `.sample(n)`.")
+        if q.ndim > 1 or not ((q >= 0) & (q <= 1)).all():
+            raise ValueError("`q` must be a probability, or a list of them.")
+        found = self._rows.label(
+            self._quantile(np.tile(q.ravel(), (self._rows.count, 1))), ["quantile"]
+        )
+        found = found.assign_coords(quantile=q.ravel()).transpose("quantile", ...)
+        return found if q.ndim else found.squeeze("quantile")
+
+    def _quantile(self, q: Array) -> Array:
+        if self._frozen is not None:
+            return np.asarray(self._frozen.ppf(q.T).T)
+        with np.errstate(all="ignore"):
+            return self._tabulated.quantile(q)
+
+    def sample(
+        self, n: int = 1, random_seed: int | np.random.Generator | None = None
+    ) -> xr.DataArray:
+        """``n`` independent draws for each observation, along the dimension ``sample``."""
+        rng = np.random.default_rng(random_seed)
+        if self._frozen is not None and np.isfinite(self._variance).all():
+            assert self._centre is not None
+            values = draw_closed_form(self._family, self._centre, n, rng)
+        elif self._event_dims:
+            pairs = zip(self._table["outcomes"], self._table["mass"], strict=True)
+            values = np.array([rng.choice(outcomes, n, p=mass) for outcomes, mass in pairs])
+        else:
+            values = self._quantile(rng.random((self._rows.count, n)))
+        return self._rows.label(values, ["sample", *self._event_dims]).transpose("sample", ...)
+
+    def atoms(self, row: int) -> Array:
+        """The outcomes of a continuous row, by position, that hold mass of their own."""
+        if self._centre is not None or self.discrete:
+            return np.empty(0)
+        panels = self._tabulated.panels
+        return panels.anchor[(panels.row == row) & panels.is_atom]
+
+    def curves(self, rows: Array, y: Array, n_members: int = 30) -> Curves:
+        """Both pools and some members, for rows given by position, each at its own line of ``y``."""
+        lines = np.zeros(self._rows.count, int)
+        lines[rows] = np.arange(len(rows))
+        work = partial(_curves, self._plan.prepare, n_members)
+        found = self._run(
+            work, rows=np.asarray(rows), nodes=[select(constant(y), (lines, None))]
+        ).rows
+        return Curves(found["members"], found["logp"] + self._variance[rows, None], found["linear"])
+
+    def __repr__(self) -> str:
+        form = "in closed form" if self._centre is not None else "by integration"
+        return (
+            f"Logarithmic opinion pool of {self.var_name!r} ({self.family}), {form}\nFrom "
+            f"{self._plan.description}, for {self._rows.count:,} observations, "
+            f"{EVALUATIONS[self._plan.evaluate]}."
+        )
+
+
+def _centre(prepare: Preparer, block: Block) -> Tally:
+    members, n_rows = prepare(block)[0].members, len(block["rows"][0])
+    family, params, weights = members.family, members.params, members.weights
+    closed = isinstance(family, ClosedForm) and family.has_closed_form(params, weights)
+    found = {"variance": rows_first(family.pool(params, weights).variance, n_rows)}
+    found["closed"] = np.full(n_rows, closed)
+    if isinstance(family, ClosedForm):
+        found |= {
+            str(k): rows_first(x, n_rows) for k, x in enumerate(family.centre(params, weights))
+        }
+    return Tally(found)
+
+
+def _at_nodes(prepare: Preparer, block: Block) -> Any:
+    """Row by row, the members' log densities at the block's nodes, and their weights."""
+    members, nodes = prepare(block)[0].members, np.moveaxis(block["nodes"][0][..., 0, :], 0, -2)
+    for row in range(members.n_rows):
+        params = [of_rows(each, [row]) for each in members.params]
+        logp = members.family.logp(params, of_rows(nodes, [row]))
+        yield (
+            np.broadcast_to(logp, (1, nodes.shape[-2], members.count)),
+            of_rows(members.weights, [row]),
+        )
+
+
+def _mean_logp(prepare: Preparer, block: Block) -> Tally:
+    return Tally(
+        {"logp": np.array([average(*each)[0, :, 0] for each in _at_nodes(prepare, block)])}
+    )
+
+
+def _curves(prepare: Preparer, n_members: int, block: Block) -> Tally:
+    parts = []
+    for logp, weights in _at_nodes(prepare, block):
+        count = min(n_members, logp.shape[-1])
+        shown = np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count)
+        pools = {
+            "logp": average(logp, weights)[..., 0],
+            "linear": log_average(logp, weights)[..., 0],
+        }
+        parts.append(Tally(pools | {"members": logp[..., shown]}))
+    return Tally.join(parts)
+
+
+def _tabulate(prepare: Preparer, block: Block) -> Tally:
+    panels, mass, mean, spread = tabulate(prepare(block)[0].members)
+    table = {name: getattr(panels, name) for name in _PANEL_FIELDS}
+    table["row"] = block["rows"][0][panels.row, 0, 0]
+    return Tally(table | {"mass": mass, "mean": mean, "spread": spread})
+
+
+def _importance(prepare: Preparer, block: Block) -> Tally:
+    members, parts = prepare(block)[0].members, []
+    for row in range(members.n_rows):
+        params, weights = (
+            [of_rows(x, [row]) for x in members.params],
+            of_rows(members.weights, [row]),
+        )
+        scores = members.family.score(params, members.count)
+        logs = np.concatenate([(average(logp, weights) - q).ravel() for logp, q in scores])
+        mass = np.exp(logs - logs.max())
+        mass /= mass.sum()
+        outcomes = params[-1][..., 0, 0, 0]
+        mean = np.tensordot(mass, outcomes, 1)
+        spread = np.tensordot(mass, np.square(outcomes - mean), 1)
+        found = {"outcomes": outcomes, "mass": mass, "mean": mean, "spread": spread}
+        parts.append(Tally({name: each[None] for name, each in found.items()}))
+    return Tally.join(parts)

@@ -1,0 +1,54 @@
+"""Held out is one mechanism: a weight for each member and row."""
+
+import numpy as np
+import xarray as xr
+
+from pp_bvd.ensembles.labels import Draws
+from pp_bvd.expressions import Array
+
+FEWEST_LOO_DRAWS = 25
+
+
+def relative_efficiency(posterior: xr.Dataset, draws: Draws) -> float:
+    """ArviZ's ``r_eff``: the posterior's mean effective sample size, over the number of draws."""
+    from arviz_stats.base import array_stats
+
+    if len(draws.shape) != 2 or draws.shape[0] == 1:
+        return 1.0
+    sizes = []
+    for array in posterior.data_vars.values():
+        if not set(draws.dims) <= set(array.dims) or array.dtype.kind not in "iufb":
+            continue
+        variable = draws.align(array).variable
+        lead = next((dim for dim in variable.dims if dim not in draws.dims), None)
+        # In slices, since a stored mean may not fit in memory.
+        for start in range(0, variable.sizes[lead] if lead else 1, 1000):
+            part = variable.isel({lead: slice(start, start + 1000)} if lead else {}).compute()
+            values = part.transpose(..., *draws.dims).values
+            sizes.append(np.ravel(array_stats.ess(values, method="mean")))
+    known = np.concatenate([[], *sizes])
+    known = known[np.isfinite(known)]
+    return float(known.mean() / draws.count) if known.size else 1.0
+
+
+def leave_one_out(logp: Array, r_eff: float) -> tuple[Array, Array]:
+    """ArviZ's PSIS weights and Pareto k, row by row, so that an odd row spoils no other."""
+    from arviz_stats.base import array_stats
+
+    weights, pareto_k = np.empty(logp.shape), np.empty(len(logp))
+    for row, values in enumerate(logp[:, 0]):
+        if np.isinf(values).any():
+            # No reweighting can stand in for the fit without this row.
+            weights[row], pareto_k[row] = 1 / len(values), np.inf
+            continue
+        try:
+            log_weights, pareto_k[row] = array_stats.psislw(values, r_eff=r_eff)
+        except ValueError:
+            # The largest weights are all equal: there is no tail, and nothing to smooth.
+            log_weights, pareto_k[row] = values.min() - values, 0
+        weights[row] = np.exp(log_weights)
+    return weights / weights.sum(-1, keepdims=True), pareto_k
+
+
+def good_k(n_members: int) -> float:
+    return float(min(1 - 1 / np.log10(n_members), 0.7))

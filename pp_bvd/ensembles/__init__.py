@@ -1,0 +1,1 @@
+"""Every source of members becomes one ``Ensemble``, which is worked through in blocks of rows."""

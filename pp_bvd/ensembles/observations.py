@@ -1,0 +1,121 @@
+"""Line up the outcomes with the draws and the log-likelihood group."""
+
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from pp_bvd.ensembles.ensemble import Ensemble
+from pp_bvd.ensembles.labels import Draws, Rows
+from pp_bvd.ensembles.stored import own_dims, read, read_by_row, rounding
+from pp_bvd.ensembles.traces import choose_outcome, group, listed
+
+
+def line_up(
+    name: str,
+    targets: xr.DataArray,
+    event_ndim: int,
+    draws: Draws,
+    log_likelihood: xr.DataArray | None,
+    advice: str = "",
+) -> Ensemble:
+    """An ensemble of the rows that have an outcome, and the draws and rows that the groups share."""
+    rows, notes = Rows.of(targets, event_ndim), []
+    missing = targets.isnull().values.reshape(rows.count, -1).any(1)
+    if missing.all():
+        raise ValueError(f"Every observation of {name!r} is missing.")
+    if missing.any():
+        notes.append(missing_note(rows, missing))
+        rows = rows.keep(~missing)
+    stored, digits = None, 0.0
+    if log_likelihood is not None:
+        shared = draws.shared_with(log_likelihood)
+        if shared.count < draws.count:
+            notes.append(f"Only the {shared.count:,} draws that `log_likelihood` has are used.")
+        draws, dims = shared, own_dims(log_likelihood, shared)
+        try:
+            where = rows.locate(log_likelihood, dims, partial=True)
+            if sum(log_likelihood.sizes[dim] > 1 for dim in dims) < sum(
+                np.array(rows.grid.shape) > 1
+            ):
+                raise ValueError(f"It has dimensions {dims}, the outcomes {list(rows.grid.dims)}.")
+            present = np.all([np.broadcast_to(at >= 0, rows.count) for at in where.values()], 0)
+            if not present.any():
+                raise ValueError("They share no label.")
+        except ValueError as error:
+            raise ValueError(
+                f"The `log_likelihood` group does not fit the observations of {name!r}. {error} "
+                f"{advice}"
+            ) from None
+        if not present.all():
+            absent = rows.names(np.flatnonzero(~present))
+            notes.append(f"Left out, because `log_likelihood` lacks them: {absent}.")
+            rows = rows.keep(present)
+        stored = read(log_likelihood, draws, rows.locate(log_likelihood, dims), as_stored=True)
+        digits = rounding(log_likelihood)
+    values = read_by_row(targets, draws, rows, event_ndim)
+    return Ensemble(
+        name,
+        draws,
+        rows,
+        values,
+        values.shape,
+        stored=stored,
+        rounding=digits,
+        advice=advice,
+        notes=tuple(notes),
+    )
+
+
+def missing_note(rows: Rows, missing: np.ndarray) -> str:
+    return f"Left out, because the outcome is missing: {rows.names(np.flatnonzero(missing))}."
+
+
+def find_outcome(
+    tree: xr.DataTree, var_name: str | None
+) -> tuple[str, xr.DataArray | None, xr.DataArray | None]:
+    """The name, observed values and log-likelihood of an outcome, from a trace alone."""
+    observed, logs = group(tree, "observed_data"), group(tree, "log_likelihood")
+    # Stan's log_lik has no namesake, so it goes with the one outcome that has none either.
+    lone_logs = [name for name in logs.data_vars if name not in observed]
+    lone_outcomes = [name for name in observed.data_vars if name not in logs]
+    if len(lone_logs) == 1 and len(lone_outcomes) > 1:
+        sizes = list(logs[lone_logs[0]].shape)
+        lone_outcomes = [n for n in lone_outcomes if observed[n].shape[:1] == tuple(sizes[-1:])]
+    pairs = {str(name): name for name in logs.data_vars if name in observed}
+    if len(lone_logs) == 1:
+        pairs |= {str(name): lone_logs[0] for name in lone_outcomes}
+    names = list(pairs) or [str(name) for name in observed.data_vars or logs.data_vars]
+    if not names:
+        raise ValueError(
+            f"The trace has neither `observed_data` nor `log_likelihood` (its groups: "
+            f"{listed(tree.children)}). Pass `model=`. A likelihood that is only a `pm.Potential` "
+            "has no observations: write it as a `pm.CustomDist` with `observed=`."
+        )
+    if var_name in lone_logs and len(lone_outcomes) == 1:
+        var_name = str(lone_outcomes[0])
+    if var_name is not None and f"{var_name}_observed" in (*observed.data_vars, *logs.data_vars):
+        var_name = f"{var_name}_observed"
+    everything = {*names, *map(str, observed.data_vars), *map(str, logs.data_vars)}
+    name = choose_outcome(var_name, names if var_name is None else sorted(everything), "The trace")
+    return name, observed.get(name), logs.get(pairs.get(name, name))
+
+
+def under_original_name(ensemble: Ensemble, posterior: xr.Dataset) -> Ensemble:
+    """PyMC flattens what is observed of a partly missing ``y`` into ``y_observed``."""
+    name = ensemble.var_name.removesuffix("_observed")
+    if name == ensemble.var_name or name not in posterior or ensemble.draws.count < 2:
+        return ensemble
+    first = {dim: slice(8) for dim in ensemble.draws.dims}
+    whole = posterior[name].isel(first).compute()
+    # Imputed cells change from draw to draw; observed ones do not.
+    fixed = whole.max(ensemble.draws.dims) == whole.min(ensemble.draws.dims)
+    if int(fixed.sum()) != ensemble.rows.grid.size:
+        return ensemble
+    return relabelled(ensemble, name, Rows.of(fixed), ~fixed.values.ravel())
+
+
+def relabelled(ensemble: Ensemble, name: str, whole: Rows, missing: np.ndarray) -> Ensemble:
+    rows = whole.keep(~missing).keep(ensemble.rows.cells)
+    notes = (*ensemble.notes, missing_note(whole, missing))
+    return replace(ensemble, var_name=name, rows=rows, notes=notes)

@@ -1,0 +1,118 @@
+"""What a trace offers as evidence, and the test that any guess has to pass."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pp_bvd.ensembles.agreement import disagreement
+from pp_bvd.ensembles.ensemble import Ensemble
+from pp_bvd.ensembles.from_params import Recipe
+from pp_bvd.ensembles.stored import own_dims, read, read_by_row, rounding
+from pp_bvd.ensembles.traces import group
+from pp_bvd.expressions import MEMBER, ROW, ROWS, Array, Expr, Program, hoist
+from pp_bvd.pooling.likelihood import Likelihood
+from pp_bvd.pooling.weights import uniform
+
+_PROBE_ROWS = 48
+_SMALL_VECTOR = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    family: str
+    given: dict[str, Expr]
+    description: str
+    mirrored: bool = False
+
+
+class Evidence:
+    def __init__(self, tree: xr.DataTree, ensemble: Ensemble) -> None:
+        assert ensemble.targets is not None and ensemble.stored is not None
+        self.tree, self.ensemble = tree, ensemble
+        self.stored, self.targets = ensemble.stored, ensemble.targets
+        self.posterior = group(tree, "posterior")
+        self.n_rows, self.n_members = ensemble.rows.count, ensemble.draws.count
+        self.y = self.at(self.targets, np.arange(self.n_rows))[..., 0]
+        self.counts = bool(((self.y >= 0) & (self.y % 1 == 0)).all())
+        drawn = [each for each in self.posterior.data_vars.values() if each.dtype.kind == "f"]
+        self.rounding = max(ensemble.rounding, min(map(rounding, drawn), default=0))
+        # The rows are spread over the outcomes' range, so that both zeros and large counts show.
+        order = np.argsort(self.y.reshape(-1, self.n_rows)[0], kind="stable")
+        self.probe = np.unique(order[np.linspace(0, self.n_rows - 1, _PROBE_ROWS).astype(int)])
+        self.logp = self.at(self.stored, self.probe).astype(float)
+        if (broken := np.isnan(self.logp).any(1)).any():
+            if broken.all():
+                raise ValueError(
+                    f"The log-likelihood is NaN for {ensemble.rows.names(self.probe)}."
+                )
+            self.probe, self.logp = self.probe[~broken], self.logp[~broken]
+        self._likelihoods: dict[Guess, Likelihood] = {}
+
+    def at(self, expr: Expr, rows: Array) -> Array:
+        """Values as (..., rows, members). There is one column if members agree."""
+        (values,) = Program([ROWS], hoist([expr], self.n_members))(rows[:, None, None])
+        return np.broadcast_to(values[..., 0, :], (*expr.shape, len(rows), values.shape[-1]))
+
+    @cached_property
+    def _arrays(self) -> dict[str, xr.DataArray]:
+        groups = (
+            group(self.tree, name) for name in ("observed_data", "constant_data", "posterior")
+        )
+        return {
+            str(name): array
+            for dataset in groups
+            for name, array in dataset.data_vars.items()
+            if array.dtype.kind in "iuf" and name != self.ensemble.var_name
+        }
+
+    def variables(self, core_ndim: int = 0) -> dict[str, Expr]:
+        """The trace's variables that could be a parameter with this many dimensions for a row."""
+        draws, found = self.ensemble.draws, {}
+        for name, array in self._arrays.items():
+            try:
+                found[name] = read_by_row(array, draws, self.ensemble.rows, core_ndim)
+            except ValueError:
+                dims = own_dims(array, draws)
+                if not core_ndim and len(dims) == 1 and array.sizes[dims[0]] <= _SMALL_VECTOR:
+                    for k in range(array.sizes[dims[0]]):
+                        found[f"{name}[{k}]"] = read(array, draws, {dims[0]: np.array([k])}) * 1.0
+        return found
+
+    def by_row(self) -> dict[str, Expr]:
+        return {k: v for k, v in self.variables().items() if v.varies == ROW | MEMBER}
+
+    def likelihood(self, guess: Guess) -> Likelihood:
+        if guess not in self._likelihoods:
+            made = Recipe(guess.family).likelihood(guess.given, self.ensemble, 0)
+            self._likelihoods[guess] = made
+        return self._likelihoods[guess]
+
+    def _params(self, guess: Guess) -> tuple[Any, list[Array]]:
+        likelihood = self.likelihood(guess)
+        program = Program([ROWS], hoist(likelihood.params, self.n_members))
+        return likelihood.family, program(self.probe[:, None, None])
+
+    def reproduces(self, guess: Guess) -> bool:
+        """On the probe rows. The decomposition itself then checks the rest."""
+        try:
+            family, params = self._params(guess)
+            y = self.y[..., self.probe, None, None]
+            with np.errstate(all="ignore"):
+                logp = family.logp(params, y)
+                wrong = disagreement(logp, self.logp[:, None], family, params, y, self.rounding)
+        except (ValueError, IndexError):
+            return False
+        return not wrong.any()
+
+    def same_answer(self, first: Guess, second: Guess) -> bool:
+        """Two guesses may be one distribution under two names."""
+        variances = []
+        for guess in (first, second):
+            family, params = self._params(guess)
+            few = [each[..., :64] for each in params]
+            with np.errstate(all="ignore"):
+                variances.append(family.pool(few, uniform(min(self.n_members, 64))).variance)
+        return bool(np.allclose(*variances, rtol=1e-4 + 1e3 * self.rounding, atol=1e-12))

@@ -1,0 +1,93 @@
+"""The record that refits keep beside their parameters: how they were made, and on which rows."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from pp_bvd.ensembles.labels import Draws, Rows, positions
+from pp_bvd.ensembles.traces import check_version, group
+from pp_bvd.expressions import MEMBER, ROW, ROWS, Array, Expr
+
+GROUP = "refits"
+FORMAT_VERSION = 1
+RESAMPLED = ("bootstrap", "halves")
+
+
+@dataclass(frozen=True)
+class Record:
+    """The ``refits`` group, at the refits that a trace's posterior still has."""
+
+    dataset: xr.Dataset
+    # Members are refit by refit, with this many draws in each.
+    draws_each: int
+    # For each refit, one bit for each row: whether the fit saw it.
+    in_bag: Array | None
+
+    @classmethod
+    def of(cls, tree: xr.DataTree, draws: Draws) -> Self | None:
+        if GROUP not in tree.children:
+            return None
+        dataset = group(tree, GROUP)
+        check_version(dataset.attrs.get("format_version"), FORMAT_VERSION, "This set of refits")
+        dim = "draw" if dataset.attrs["fit"] == "map" else "chain"
+        if dim not in draws.dims or (dim == "chain" and draws.dims[0] != dim):
+            raise ValueError(
+                "Refits must keep their own dimensions, chain and draw, in that order."
+            )
+        at = positions(draws.labels[dim], dataset.get_index("refit"), "the refits")
+        in_bag = (
+            dataset["in_bag"].transpose("refit", ...).values[at] if "in_bag" in dataset else None
+        )
+        return cls(dataset, draws.count // len(at), in_bag)
+
+    @property
+    def resample(self) -> str:
+        return str(self.dataset.attrs["resample"])
+
+    @property
+    def nested(self) -> bool:
+        return bool(self.dataset.attrs["fit"] != "map")
+
+    @property
+    def notes(self) -> list[str]:
+        return str(self.dataset.attrs.get("notes", "")).splitlines()
+
+    def describe(self, n_members: int) -> str:
+        source = {
+            "bootstrap": "bootstrap resamples",
+            "halves": "half-samples",
+            "simulated": "simulated data sets",
+            "supplied": "supplied data sets",
+        }[self.resample]
+        count = n_members // self.draws_each
+        fits = f"posteriors of {self.draws_each:,} draws" if self.nested else "MAP refits"
+        unit = self.dataset.attrs.get("unit", "rows")
+        return f"{count:,} {fits}, on {source}" + ("" if unit == "rows" else f" of {unit}")
+
+    def _units(self, rows: Rows) -> Array:
+        """Resampling takes or leaves whole lines along the outcome's first dimension."""
+        if not rows.grid.ndim or rows.grid.shape[0] != self.dataset.attrs["n_rows"]:
+            raise ValueError("These refits were made on other rows than the model's.")
+        return rows.index[0]
+
+    def out_of_bag(self, rows: Rows) -> Expr:
+        """For each row and member, whether the member's fit left the row out."""
+        assert self.in_bag is not None
+        by_byte = np.ascontiguousarray(self.in_bag.astype(np.uint8).T)
+        unseen = partial(_unseen, by_byte, self._units(rows), self.draws_each)
+        return Expr((), ROW | MEMBER, unseen, (ROWS,))
+
+    def clusters(self, rows: Rows) -> Array | None:
+        """The group or block of each row, where rows were not resampled one by one."""
+        return (
+            self.dataset["cluster"].values[self._units(rows)] if "cluster" in self.dataset else None
+        )
+
+
+def _unseen(by_byte: Array, units: Array, draws_each: int, rows: Array) -> Array:
+    unit = units[rows[:, 0, 0]]
+    seen = by_byte[unit // 8] & (128 >> unit % 8).astype(np.uint8)[:, None]
+    return np.repeat(seen == 0, draws_each, 1)[:, None]

@@ -1,0 +1,245 @@
+"""Read a PyMC distribution as a likelihood: a closed form if there is one, else its ``logp``."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.moments.means import mean as pymc_mean
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.exceptions import UndefinedMomentException
+from pymc.logprob.abstract import MeasurableOp
+from pymc.pytensorf import compile as compile_graph
+from scipy import special
+
+from pp_bvd.expressions import NODE, ROW, Array, Expr, Index, constant, kernels, select, walk
+from pp_bvd.expressions import placeholder as input_of
+from pp_bvd.graphs.lowering import Lowering, ShapeMismatchError, Source
+from pp_bvd.graphs.operations import rewritten
+from pp_bvd.pooling.closed_forms import FAMILIES
+from pp_bvd.pooling.closed_forms.categorical import OrderedLogistic
+from pp_bvd.pooling.likelihood import Likelihood
+from pp_bvd.pooling.sampled import Sampled, plan_draws
+from pp_bvd.pooling.scored import Scored
+
+# The op's parameters are not always the distribution's keywords. None marks one to skip.
+_KEYWORDS: dict[str, tuple[str | None, ...]] = {
+    "Normal": ("mu", "sigma"),
+    "LogNormal": ("mu", "sigma"),
+    "HalfNormal": (None, "sigma"),
+    "MvNormal": ("mu", "cov"),
+    "Exponential": ("scale",),
+    "Gamma": ("alpha", "1/beta"),
+    "InverseGamma": ("alpha", "beta"),
+    "Beta": ("alpha", "beta"),
+    "Dirichlet": ("a",),
+    "Bernoulli": ("p",),
+    "Binomial": ("n", "p"),
+    "Categorical": ("p",),
+    "Multinomial": ("n", "p"),
+    "Poisson": ("mu",),
+    "Geometric": ("p",),
+    "NegativeBinomial": ("n", "p"),
+}
+_NAMES = {type(getattr(pm, name).rv_op): name for name in _KEYWORDS}
+_CLASSES = {
+    cls.rv_type: name
+    for name, cls in reversed(vars(pm.distributions).items())
+    if isinstance(cls, type) and isinstance(getattr(cls, "rv_type", None), type)
+} | _NAMES
+
+
+@dataclass(frozen=True)
+class Input:
+    """How an input of the graph is read: by rows as an expression, or whole for one member."""
+
+    source: Source
+    of_member: Callable[[int], Array]
+
+    @classmethod
+    def fixed(cls, value: Array) -> "Input":
+        return cls(lambda index: select(constant(value), index), lambda _: value)
+
+
+class Distribution:
+    """A random variable whose graph starts from ``inputs``."""
+
+    def __init__(self, rv: Any, inputs: dict[Any, Input], n_members: int) -> None:
+        self.rv, self.inputs, self.n_members = rv, inputs, n_members
+        self._sources = {var: each.source for var, each in inputs.items()}
+        self._lower = Lowering(self._sources)
+        self.closed_form = _NAMES.get(type(rv.owner.op))
+        self.name = _describe(rv)
+        if self.closed_form:
+            self.event_ndim = rv.owner.op.ndim_supp
+        else:
+            self._value = pt.tensor("value", dtype=rv.dtype, shape=(None,) * rv.ndim)
+            self._logp = _log_density(rv, self._value, self.name)
+            self.event_ndim = rv.ndim - self._logp.ndim
+
+    def row_shape(self, event_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The rows that the parameters span. An axis along which none varies has length one."""
+        ones = (1,) * (self.rv.ndim - self.event_ndim)
+        if self.closed_form:
+            shapes = [self._lower(var).shape[: var.ndim - core] for _, var, core in self._params()]
+            try:
+                return np.broadcast_shapes(ones, *shapes)
+            except ValueError as error:
+                raise ShapeMismatchError(f"its parameters have shapes {shapes}") from error
+        value = input_of((*ones, *event_shape), NODE)
+        return Lowering(self._sources | {self._value: lambda _: value})(self._logp).shape
+
+    def likelihood(
+        self, shape: tuple[int, ...], index: Index, random_seed: Any = None
+    ) -> Likelihood:
+        """For outcomes of ``shape``, at the rows that ``index`` picks along its leading axes."""
+        row_shape, event_shape = shape[: len(index)], shape[len(index) :]
+        spanned = self.row_shape(event_shape)
+        if any(n not in (1, m) for n, m in zip(spanned, row_shape, strict=True)):
+            raise ShapeMismatchError(f"its parameters have shape {spanned}, its rows {row_shape}")
+        if self.closed_form:
+            return self._closed_form(index)
+        family = self._scored(shape, index)
+        if not event_shape:
+            return Likelihood(family, family.params)
+        n_rows = max((len(each) for each in index if each is not None), default=1)
+        proposers, each = plan_draws(n_rows, self.n_members, int(np.prod(event_shape)))
+        outcomes = self.draw(proposers, (each, *row_shape), random_seed)
+        return Likelihood(
+            Sampled(family, proposers), [*family.params, select(constant(outcomes), (None, *index))]
+        )
+
+    def draw(self, members: Array, size: tuple[int, ...], random_seed: Any) -> Array:
+        """Outcomes from each of ``members``, joined along the first axis of ``size``."""
+        try:
+            sample = compile_graph(
+                list(self.inputs),
+                change_dist_size(self.rv, size),
+                random_seed=np.random.default_rng(random_seed),
+                mode="FAST_COMPILE",
+                on_unused_input="ignore",
+                allow_input_downcast=True,
+            )
+            draws = [sample(*(i.of_member(m) for i in self.inputs.values())) for m in members]
+        except NotImplementedError as error:
+            raise ValueError(
+                f"A multivariate {self.name} is integrated by sampling, but PyMC cannot draw from "
+                'it. Give it a `random` or `dist` function, or use kind="linear".'
+            ) from error
+        return np.concatenate(draws).astype(float)
+
+    def _params(self) -> list[tuple[str, Any, int]]:
+        assert self.closed_form
+        node = self.rv.owner
+        named = zip(
+            _KEYWORDS[self.closed_form],
+            node.op.dist_params(node),
+            node.op.ndims_params,
+            strict=True,
+        )
+        return [(name, var, core) for name, var, core in named if name]
+
+    def _closed_form(self, index: Index) -> Likelihood:
+        assert self.closed_form
+        given = {}
+        for name, var, core in self._params():
+            expr = self._lower(var, index[len(index) - (var.ndim - core) :])
+            if not var.dtype.startswith("float"):
+                expr = expr * 1.0
+            given[name.removeprefix("1/")] = np.reciprocal(expr) if "/" in name else expr
+        if self.closed_form == "Categorical" and (margins := _ordered_margins(given["p"])):
+            return Likelihood(OrderedLogistic(), OrderedLogistic().from_margins(margins))
+        family = FAMILIES[self.closed_form]
+        return Likelihood(family, family.parametrize(given))
+
+    def _scored(self, shape: tuple[int, ...], index: Index) -> Scored:
+        y, whole = input_of(shape[len(index) :], NODE | ROW), input_of(shape, NODE)
+
+        def outcome(asked: Index) -> Expr:
+            own_row = all(
+                mine is not None and (n == 1 or np.array_equal(mine, theirs))
+                for mine, theirs, n in zip(asked, index, shape, strict=False)
+            )
+            if own_row and all(each is None for each in asked[len(index) :]):
+                return y
+            return select(whole, asked)
+
+        lower = Lowering(self._sources | {self._value: outcome})
+        logp = lower(self._logp, index)
+        if whole in walk([logp]):
+            raise ValueError(
+                f"The log density of this {self.name} reads more than one row's outcome to score "
+                "a row, so the rows have no distributions of their own. Score them as one joint "
+                'observation (sum the logp), or use kind="linear".'
+            )
+        try:
+            mean = pymc_mean(self.rv)
+            known = lower(mean, index[len(shape) - mean.ndim :])
+        except (NotImplementedError, UndefinedMomentException, ShapeMismatchError):
+            known = None
+        usable = known if known is not None and known.varies and known.shape == y.shape else None
+        return Scored(self.name, logp, y, is_discrete(self.rv), usable)
+
+
+def _log_density(rv: Any, value: Any, name: str) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "RandomVariables .* were found")
+            logp = pm.logp(rv, value)
+    except NotImplementedError as error:
+        raise ValueError(f"PyMC has no log density for this {name}: {error}") from error
+    # PyMC's densities rely on these rewrites to stay finite in the tails.
+    return rewritten(logp, "canonicalize", "stabilize")
+
+
+def _components(rv: Any) -> list[Any]:
+    return [var for var in rv.owner.inputs if var.owner and isinstance(var.owner.op, MeasurableOp)]
+
+
+def is_discrete(rv: Any) -> bool:
+    """Float bounds give a censored count a float dtype, so wrappers ask their components."""
+    parts = _components(rv) if isinstance(rv.owner.op, MeasurableOp) else []
+    return all(map(is_discrete, parts)) if parts else not rv.dtype.startswith("float")
+
+
+def _describe(rv: Any) -> str:
+    op = rv.owner.op
+    name = _CLASSES.get(type(op)) or type(op).__name__.removesuffix("RV").strip("_")
+    if not isinstance(op, MeasurableOp):
+        return "derived distribution"
+    if "Hurdle" in type(op).__name__ or "Mixture" in type(op).__name__:
+        name = "Hurdle" if "Hurdle" in type(op).__name__ else "Mixture"
+    parts = [_describe(each) for each in _components(rv)]
+    if base := getattr(op, "base_rv_op", None):
+        name, parts = "Truncated", [_CLASSES.get(type(base), base.name)]
+    name = "CustomDist" if name.startswith("CustomDist") else name
+    return f"{name}({', '.join(parts)})" if parts else name
+
+
+def _ordered_margins(p: Expr) -> Expr | None:
+    """PyMC writes an ordered logistic as differences of sigmoids, which lose the upper tail."""
+    if p.fn is not np.subtract:
+        return None
+    moves = [getattr(arg.fn, "func", None) is kernels.rearrange for arg in p.args]
+    if not all(moves) or p.args[0].args[0] is not p.args[1].args[0]:
+        return None
+    cumulative = p.args[0].args[0]
+    if getattr(cumulative.fn, "func", None) is not kernels.concatenate or len(cumulative.args) != 3:
+        return None
+    zero, inner, one = cumulative.args
+    if inner.fn is not special.expit or zero.varies or one.varies:
+        return None
+    steps = [arg.fn.args[0].tolist() for arg in p.args]  # type: ignore[union-attr]
+    expected = [list(range(1, p.size + 1)), list(range(p.size))]
+    ends = (zero.fixed.tolist(), one.fixed.tolist())
+    return inner.args[0] if steps == expected and ends == ([0], [1]) else None
+
+
+def as_counts(likelihood: Likelihood) -> Likelihood:
+    """The same log density, summed over the integers instead of integrated."""
+    family = object.__new__(Scored)
+    family.__dict__ = vars(likelihood.family) | {"discrete": True}
+    return replace(likelihood, family=family)

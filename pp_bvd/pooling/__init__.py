@@ -1,0 +1,1 @@
+"""A block of members' parameters and weights in, -log Z and the pool out. Arrays only."""

@@ -1,0 +1,170 @@
+"""The Gamma, and the families that are built from it."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special, stats
+
+from pp_bvd.expressions import Array, Expr, apply, constant, elementwise, kernels
+from pp_bvd.pooling.closed_forms.base import ClosedForm, within
+from pp_bvd.pooling.integration.survey import Landmarks
+from pp_bvd.pooling.special import HALF_LOG_2PI, gap, shape_divergence, stirling_rest
+from pp_bvd.pooling.weights import Params, average
+
+
+class Gamma(ClosedForm):
+    """Parameters: the shape, the log of rate over shape, and ``stirling_rest`` of the shape."""
+
+    signatures: ClassVar[Any] = (("alpha", "beta"), ("mu", "sigma"))
+
+    def parametrize(self, given: dict[str, Any]) -> list[Expr]:
+        if "mu" in given:
+            alpha, log_mean = np.square(given["mu"] / given["sigma"]), np.log(given["mu"])
+            return [alpha, -log_mean, elementwise(stirling_rest, alpha)]
+        alpha = given["alpha"]
+        return [alpha, np.log(given["beta"] / alpha), elementwise(stirling_rest, alpha)]
+
+    def logp(self, params: Params, y: Array) -> Array:
+        alpha, log_rate, rest = params
+        log_y = np.log(y)
+        result = (0.5 * np.log(alpha) - HALF_LOG_2PI - rest) - alpha * gap(log_rate + log_y)
+        result -= log_y
+        if (y > 0).all():
+            return result
+        return within(y >= 0, np.where(y == 0, special.xlogy(alpha - 1, y) + log_rate, result))
+
+    def centre(self, params: Params, weights: Array) -> Params:
+        alpha, log_rate, _ = params
+        pooled = average(alpha, weights)
+        rate = average(np.exp(log_rate), weights * alpha / pooled)
+        return pooled, np.log(rate), stirling_rest(pooled)
+
+    def divergence(self, first: Params, second: Params) -> Array:
+        shapes = shape_divergence(first[0], second[0], second[2])
+        return second[0] * gap(second[1] - first[1]) + shapes
+
+    def mean(self, params: Params) -> Array:
+        return np.exp(-params[1])
+
+    def keywords(self, params: Params) -> dict[str, Array]:
+        return {"alpha": params[0], "beta": params[0] * np.exp(params[1])}
+
+    def scipy(self, **keywords: Array) -> Any:
+        return stats.gamma(keywords["alpha"], scale=1 / keywords["beta"])
+
+
+class Exponential(Gamma):
+    """A Gamma of shape one."""
+
+    signatures: ClassVar[Any] = (("lam",), ("scale",))
+
+    def parametrize(self, given: dict[str, Any]) -> list[Expr]:
+        alpha = constant(1.0)
+        log_rate = np.log(given["lam"]) if "lam" in given else -np.log(given["scale"])
+        return [alpha, log_rate, elementwise(stirling_rest, alpha)]
+
+    def keywords(self, params: Params) -> dict[str, Array]:
+        return {"lam": np.exp(params[1])}
+
+    def scipy(self, **keywords: Array) -> Any:
+        return stats.expon(scale=1 / keywords["lam"])
+
+
+class InverseGamma(Gamma):
+    """A Gamma in 1/y."""
+
+    def parametrize(self, given: dict[str, Any]) -> list[Expr]:
+        if "mu" in given:
+            ratio = np.square(given["mu"] / given["sigma"])
+            given = {"alpha": ratio + 2, "beta": given["mu"] * (ratio + 1)}
+        return super().parametrize(given)
+
+    def logp(self, params: Params, y: Array) -> Array:
+        return within(y > 0, super().logp(params, 1 / y) - 2 * np.log(y))
+
+    def mean(self, params: Params) -> Array:
+        return ClosedForm.mean(self, params)
+
+    def scipy(self, **keywords: Array) -> Any:
+        return stats.invgamma(keywords["alpha"], scale=keywords["beta"])
+
+
+class Dirichlet(ClosedForm):
+    """Parameters: the concentrations and their sum, then ``stirling_rest`` of each."""
+
+    event_ndim = 1
+    signatures: ClassVar[Any] = (("a",),)
+    core_ndims: ClassVar[Any] = {"a": 1}
+
+    def parametrize(self, given: dict[str, Any]) -> list[Expr]:
+        a = given["a"]
+        total = apply(partial(np.sum, axis=0), a, shape=())
+        return [a, total, elementwise(stirling_rest, a), elementwise(stirling_rest, total)]
+
+    def logp(self, params: Params, y: Array) -> Array:
+        a, total, rest, total_rest = params
+        log_share = np.log(a / total)
+        # Stirling's formula, term by term, leaves nothing large to cancel.
+        terms = 0.5 * np.log(a) - HALF_LOG_2PI - rest - a * gap(np.log(y) - log_share) - np.log(y)
+        if not (y > 0).all():
+            edge = special.xlogy(a - 1, y) - log_share
+            terms = np.where(y == 0, edge, terms)
+        result = terms.sum(0) - (0.5 * np.log(total) - HALF_LOG_2PI - total_rest)
+        return within((y >= 0).all(0) & (np.abs(y.sum(0) - 1) < 1e-4), result)
+
+    def centre(self, params: Params, weights: Array) -> Params:
+        a, total = average(params[0], weights), average(params[1], weights)
+        return a, total, stirling_rest(a), stirling_rest(total)
+
+    def divergence(self, first: Params, second: Params) -> Array:
+        a, total, rest, total_rest = second
+        shares = a * gap(np.log((first[0] / first[1]) * (total / a)))
+        parts = shares + shape_divergence(first[0], a, rest)
+        return parts.sum(0) - shape_divergence(first[1], total, total_rest)
+
+    def entropy(self, params: Params) -> Array:
+        a, total = params[:2]
+        expected_logs = special.digamma(a) - special.digamma(total)
+        return (special.gammaln(a) - (a - 1) * expected_logs).sum(0) - special.gammaln(total)
+
+    def mean(self, params: Params) -> Array:
+        return params[0] / params[1]
+
+    def keywords(self, params: Params) -> dict[str, Array]:
+        return {"a": params[0]}
+
+    def scipy(self, **keywords: Array) -> Any:
+        return stats.dirichlet(keywords["a"])
+
+
+class Beta(Dirichlet):
+    """A Dirichlet in (y, 1 - y)."""
+
+    event_ndim = 0
+    signatures: ClassVar[Any] = (("alpha", "beta"), ("mu", "nu"), ("mu", "sigma"))
+    core_ndims: ClassVar[Any] = {}
+
+    def parametrize(self, given: dict[str, Any]) -> list[Expr]:
+        if "mu" in given:
+            mu = given["mu"]
+            nu = given["nu"] if "nu" in given else mu * (1 - mu) / np.square(given["sigma"]) - 1
+            given = {"alpha": mu * nu, "beta": (1 - mu) * nu}
+        return super().parametrize(
+            {"a": apply(kernels.stack, given["alpha"], given["beta"], shape=(2,))}
+        )
+
+    def logp(self, params: Params, y: Array) -> Array:
+        return super().logp(params, np.stack([y, 1 - y]))
+
+    def mean(self, params: Params) -> Array:
+        return super().mean(params)[0]
+
+    def landmarks(self, params: Params) -> Landmarks:
+        return Landmarks(breaks=[np.zeros((1, 1, 1)), np.ones((1, 1, 1))])
+
+    def keywords(self, params: Params) -> dict[str, Array]:
+        return {"alpha": params[0][0], "beta": params[0][1]}
+
+    def scipy(self, **keywords: Array) -> Any:
+        return stats.beta(keywords["alpha"], keywords["beta"])

@@ -1,0 +1,136 @@
+"""The pool as a distribution: its moments, quantiles and draws."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from pp_bvd.expressions import Array
+from pp_bvd.pooling.closed_forms import ClosedForm
+from pp_bvd.pooling.integration.members import Members
+from pp_bvd.pooling.integration.panels import ORDER, Panels
+from pp_bvd.pooling.integration.pool import MOMENT_DEPTH, integrate, settles
+from pp_bvd.pooling.integration.survey import survey
+from pp_bvd.pooling.weights import Params, count_rows
+
+_CHUNK = 2**14
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    """Univariate pools, as their mass on the nodes of the integrator's panels."""
+
+    panels: Panels
+    mass: Array
+    discrete: bool
+
+    def quantile(self, q: Array) -> Array:
+        """``q`` and the result are (rows, points). A pool that does not exist gives NaN."""
+        row, share = self.panels.row, self.mass.sum(1)
+        bounds = np.searchsorted(row, np.arange(len(q) + 1))
+        result = np.full(q.shape, np.nan)
+        chosen, rest, rows = [], [], []
+        for k, (start, stop) in enumerate(zip(bounds[:-1], bounds[1:], strict=True)):
+            held = start + np.flatnonzero(share[start:stop] > 0)
+            if held.size:
+                ends = np.cumsum(share[held])
+                at = np.minimum(np.searchsorted(ends, q[k] * ends[-1]), len(held) - 1)
+                chosen.append(held[at])
+                rest.append(q[k] * ends[-1] - (ends - share[held])[at])
+                rows.append(k)
+        if rows:
+            panels, left = np.concatenate(chosen), np.concatenate(rest)
+            series = self._cumulative()
+            found = [
+                self._invert(panels[k : k + _CHUNK], left[k : k + _CHUNK], series)
+                for k in range(0, len(panels), _CHUNK)
+            ]
+            result[rows] = np.concatenate(found).reshape(len(rows), -1)
+        return result
+
+    def _cumulative(self) -> Array:
+        density = self.panels.coefficients(self.mass, self.discrete)
+        series = legendre.legint(density, lbnd=-1, axis=1)
+        if self.discrete:
+            # Euler-Maclaurin's step from an integral to a sum over integers.
+            slope = (
+                legendre.legder(density, axis=1)
+                / (6 * (self.panels.far - self.panels.near) ** 2)[:, None]
+            )
+            series[:, : ORDER - 1] -= slope
+            series[:, 0] += legendre.legval(-1.0, slope.T)
+        return series
+
+    def _invert(self, which: Array, wanted: Array, series: Array) -> Array:
+        panels, coefficients = self.panels[which], series[which].T
+        low, high = np.full(len(which), -1.0), np.ones(len(which))
+        slope = legendre.legder(coefficients)
+        t = np.clip(2 * wanted / self.mass[which].sum(1) - 1, -1, 1)
+        for _ in range(60):
+            miss = legendre.legval(t, coefficients, tensor=False) - wanted
+            low, high = np.where(miss < 0, t, low), np.where(miss < 0, high, t)
+            newton = t - miss / legendre.legval(t, slope, tensor=False)
+            before, t = t, np.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+            if not (np.abs(t - before)[coefficients.any(0) & ~panels.is_atom] > 1e-11).any():
+                break
+        y = panels.at(t[:, None], self.discrete)[0][:, 0]
+        if not self.discrete:
+            return np.where(panels.is_atom, panels.anchor, y)
+        first = panels.anchor + np.where(panels.sign > 0, panels.near, 1 - panels.far)
+        width = panels.far - panels.near
+        steps = (np.cumsum(self.mass[which], 1) < wanted[:, None] - 1e-14).sum(1)
+        steps = np.where(width <= ORDER, steps, np.ceil(y - 0.5 - 1e-9) - first)
+        return np.asarray(first + np.clip(steps, 0, width - 1))
+
+
+def tabulate(members: Members) -> tuple[Panels, Array, Array, Array]:
+    """Panels and masses in order, and each row's mean and variance; NaN or inf if it has none."""
+    origin = np.nanmean(survey(members).anchors, 1)
+
+    def powers(rows: Array, y: Array, _: Array) -> list[Array]:
+        return [y - origin[rows, None], np.square(y - origin[rows, None])]
+
+    mean, variance = np.full((2, members.n_rows), np.nan)
+    tables, masses = [], []
+    for part in integrate(members, powers, MOMENT_DEPTH):
+        rule = part.rule
+        done = rule.converged & np.isfinite(rule.variance)
+        centre = origin[part.rows] + rule.total(rule.statistics[:, 0])
+        squares = np.square(rule.y - centre[rule.panels.row, None])
+        spread = np.where(settles(rule, squares), rule.total(squares), np.inf)
+        mean[part.rows[done]] = np.where(settles(rule, np.sqrt(squares)), centre, np.nan)[done]
+        variance[part.rows[done]] = spread[done]
+        kept = done[rule.panels.row] & (rule.mass.sum(1) > 1e-30)
+        panels = rule.panels[kept]
+        tables.append(
+            Panels(part.rows[panels.row], panels.anchor, panels.sign, panels.near, panels.far)
+        )
+        masses.append(rule.mass[kept])
+    joined = Panels.join(*tables)
+    order = joined.order()
+    return joined[order], np.concatenate(masses)[order], mean, variance
+
+
+def rows_first(x: Array, n_rows: int) -> Array:
+    """A value for each row, as (rows, *core)."""
+    return np.broadcast_to(np.moveaxis(x[..., 0, 0], -1, 0), (n_rows, *x.shape[:-3]))
+
+
+def frozen(family: ClosedForm, params: Params) -> Any:
+    """SciPy's distribution for all rows of a univariate family, or a list of one for each row."""
+    n_rows = count_rows(*params)
+    keywords = {name: rows_first(x, n_rows) for name, x in family.keywords(params).items()}
+    if not family.event_ndim:
+        return family.scipy(**keywords)
+    return [family.scipy(**{k: x[row] for k, x in keywords.items()}) for row in range(n_rows)]
+
+
+def draw_closed_form(family: ClosedForm, params: Params, n: int, rng: np.random.Generator) -> Array:
+    """Draws as (rows, n, *event)."""
+    if family.event_ndim:
+        rows = frozen(family, params)
+        return np.array(
+            [each.rvs(n, random_state=rng).reshape(n, -1) for each in rows], dtype=float
+        )
+    return np.asarray(frozen(family, params).rvs((n, count_rows(*params)), random_state=rng).T)

@@ -1,0 +1,5 @@
+"""One integrator for every univariate family that has no closed form.
+
+``survey`` lays panels where the mass is, ``refine`` splits them until each row's error is small,
+``compress`` lets a few members stand for thousands, and ``pool`` puts the three together.
+"""

@@ -1,0 +1,166 @@
+"""Integrate the pool of a block of rows: by a compressed ensemble if possible, else in full."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pp_bvd.expressions import Array
+from pp_bvd.pooling.integration.compress import PILOT, Compression, choose_pilot, compress
+from pp_bvd.pooling.integration.members import Members
+from pp_bvd.pooling.integration.panels import ORDER, Panels
+from pp_bvd.pooling.integration.refine import Integrand, Rule, Statistic, refine
+from pp_bvd.pooling.integration.survey import first_panels, survey
+from pp_bvd.pooling.weights import Params, average, uniform
+
+if TYPE_CHECKING:
+    from pp_bvd.pooling.family import Family
+
+_SCOUTS = 4
+# How far the mass must fall, in nats, before a tail is left out. Moments need more.
+DEPTH, MOMENT_DEPTH = 50, 400
+# The panels follow one member's mass, and a pool this far from it may lie outside them.
+_FAR_APART = 10
+
+
+class IntegrationError(ValueError):
+    """Some rows could not be integrated. The caller, who knows their labels, words the message."""
+
+    def __init__(self, rows: Array, masses: Array) -> None:
+        super().__init__(rows, masses)
+        self.rows, self.masses = rows, masses
+
+
+@dataclass(frozen=True)
+class Part:
+    """A rule for ``rows`` of the block. It holds for those that it marks as converged."""
+
+    rows: Array
+    rule: Rule
+    members: Members
+    compression: Compression | None = None
+
+
+def integrate(
+    members: Members,
+    statistic: Statistic | None = None,
+    depth: float = DEPTH,
+    linear: bool = False,
+    extra_anchors: Array | None = None,
+) -> Iterator[Part]:
+    """Yield rules until every row has one, each stage costlier than the one before."""
+    rows = np.arange(members.n_rows)
+    can_compress = members.count >= 4 * PILOT and not linear
+    for stage in range(0 if can_compress else 1, 3):
+        some = members.rows(rows)
+        found = survey(some, thorough=stage == 2)
+        if extra_anchors is not None:
+            found = replace(found, anchors=np.hstack([found.anchors, extra_anchors[rows]]))
+        integrand = Integrand(some, found, statistic and _renumbered(statistic, rows), linear)
+        if stage == 0 and found.kinked.all():
+            continue
+        panels = first_panels(some, found, np.inf if stage == 2 else depth)
+        if not len(panels.row):
+            raise IntegrationError(rows, np.zeros(len(rows)))
+        if stage == 0:
+            part = _compressed(rows, integrand, panels)
+        else:
+            if stage == 2:
+                panels = _finer(panels, some.family.discrete)
+            limit = 300 if stage == 1 else 3000 + 2 * len(panels.row) // len(rows)
+            part = Part(rows, refine(integrand, panels, limit), some)
+        rule = part.rule
+        if stage < 2:
+            rule = replace(rule, converged=rule.converged & (rule.variance < _FAR_APART))
+        yield replace(part, rule=rule)
+        rows, masses = rows[~rule.converged], rule.reference_mass[~rule.converged]
+        if not rows.size:
+            return
+    raise IntegrationError(rows, masses)
+
+
+def _renumbered(statistic: Statistic, rows: Array) -> Statistic:
+    return lambda local, y, logp: statistic(rows[local], y, logp)
+
+
+def _finer(panels: Panels, discrete: bool) -> Panels:
+    """A denser net, for modes that the first one let through."""
+    for _ in range(3 if len(panels.row) < 200 * (panels.row.max() + 1) else 0):
+        wide = panels.can_split(discrete)
+        panels = Panels.join(panels[~wide], panels[wide].split(discrete))
+    return panels
+
+
+def _compressed(rows: Array, integrand: Integrand, panels: Panels) -> Part:
+    members, found = integrand.members, integrand.found
+    chosen = choose_pilot(members)
+    scouts = members.subset(chosen[..., :: PILOT // _SCOUTS])
+    located = refine(Integrand(scouts, found), panels, 100)
+    compression = compress(members, members.subset(chosen), located.panels)
+    pilot = replace(integrand, members=compression.pilot)
+    rule = refine(pilot, located.panels, 200, compression.logp)
+    sound = rule.converged & located.converged & compression.valid & ~found.kinked
+    return Part(rows, replace(rule, converged=sound), compression.pilot, compression)
+
+
+def expect_by_member(
+    rule: Rule, members: Members, fn: Callable[[Array, Array, Array], Array]
+) -> Array:
+    """The rule's expectation of ``fn(rows, y, logp)``, for each row and member."""
+    size = 1 + np.abs(np.nan_to_num(rule.statistics)).max(1, initial=0)
+    felt = (np.abs(rule.mass) * size > 1e-18).any(1)
+    felt = np.flatnonzero(felt & rule.converged[rule.panels.row])
+    sums = np.zeros((members.n_rows, members.count))
+    for part in members.chunks(len(felt), ORDER):
+        panels = felt[part]
+        rows, mass = rule.panels.row[panels], rule.mass[panels][:, None]
+        values = fn(rows, rule.y[panels], members.logp(rows, rule.y[panels]))
+        terms = mass @ values
+        if np.isnan(terms).any():
+            terms = mass @ np.where(mass.mT != 0, values, 0)
+        first = np.flatnonzero(np.diff(rows, prepend=-1))
+        sums[rows[first]] += np.add.reduceat(terms[:, 0], first)
+    return sums[:, None]
+
+
+def integrate_pool(family: Family, params: Params, weights: Array) -> tuple[Array, Array]:
+    """-log Z for each row, and each member's divergence from the pool."""
+    members = Members.of(family, params, weights)
+    variance = np.empty((members.n_rows, 1, 1))
+    expected = np.zeros((members.n_rows, 1, members.count))
+    for part in integrate(members):
+        done = part.rule.converged
+        values = expect_by_member(part.rule, part.members, lambda _, y, logp: logp)
+        if part.compression:
+            values = part.compression.expected_logp(values)
+        variance[part.rows[done], 0, 0] = part.rule.variance[done]
+        expected[part.rows[done]] = values[done]
+    return variance, (variance + average(expected, weights)) - expected
+
+
+def member_means(family: Family, params: Params) -> Array:
+    """Each member's mean, from one rule for their mixture."""
+    weights = uniform(max(each.shape[-1] for each in params))
+    members = Members.of(family, params, weights)
+    means = np.empty((members.n_rows, 1, members.count))
+    for part in integrate(members, lambda _, y, logp: [y], MOMENT_DEPTH, linear=True):
+        rule = part.rule
+
+        def weighted(_: Array, y: Array, logp: Array) -> Array:
+            density = np.exp(logp - logp.max(-1, keepdims=True))
+            return np.asarray(y[..., None] * density / average(density, weights))
+
+        values = expect_by_member(rule, part.members, weighted)
+        values[~settles(rule, np.abs(rule.y))] = np.nan
+        means[part.rows[rule.converged]] = values[rule.converged]
+    return means
+
+
+def settles(rule: Rule, values: Array) -> Array:
+    """Whether an expectation is finite: the farthest reaches of the tails add nothing to it."""
+    bulk = np.exp(rule.total(np.log1p(np.abs(rule.y - rule.panels.anchor[:, None]))))
+    remote = rule.panels.near > 1e12 * bulk[rule.panels.row]
+    return ~(rule.total(values * remote[:, None]) > 1e-3 * rule.total(values))
