@@ -11,6 +11,7 @@ import xarray as xr
 
 from pp_bvd.analysis import report
 from pp_bvd.analysis.weighting import good_k
+from pp_bvd.ensembles.portable import storable
 from pp_bvd.ensembles.traces import as_tree, check_version, group
 
 GROUP = "bias_variance"
@@ -125,13 +126,7 @@ class Decomposition:
 
     def to_dataset(self) -> xr.Dataset:
         """The whole result, as the ``bias_variance`` group holds it."""
-        dataset = self.pointwise.copy()
-        for dim, index in dataset.indexes.items():
-            if isinstance(index, pd.MultiIndex) and dim in dataset.dims:
-                dataset = dataset.reset_index(dim)
-                dataset.attrs[f"levels_of_{dim}"] = json.dumps(list(index.names))
-            elif dim in dataset.dims and len(index) and isinstance(index[0], tuple):
-                dataset = dataset.assign_coords({dim: [str(each) for each in index]})
+        dataset = storable(self.pointwise.copy(deep=True))
         dataset.attrs |= {name: getattr(self, name) for name in _STORED}
         dataset.attrs |= {n: json.dumps(getattr(self, n)) for n in ("se", "mcse", "notes")}
         return dataset.assign_attrs(format_version=FORMAT_VERSION)
@@ -152,10 +147,7 @@ class Decomposition:
             )
         attrs = stored.attrs
         check_version(attrs.get("format_version"), FORMAT_VERSION, f"This `{GROUP}` group")
-        pointwise = stored.compute().drop_attrs().drop_encoding()
-        for dim in list(pointwise.dims):
-            if f"levels_of_{dim}" in attrs:
-                pointwise = pointwise.set_index({dim: json.loads(attrs[f"levels_of_{dim}"])})
+        pointwise = stored.compute().copy(deep=True).drop_attrs().drop_encoding()
         se, mcse, notes = (json.loads(attrs[name]) for name in ("se", "mcse", "notes"))
         named = {name: np.asarray(attrs[name]).item() for name in _STORED}
         return cls(pointwise, se, mcse, notes=tuple(notes), **named)

@@ -9,14 +9,16 @@ import xarray as xr
 
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_params import Recipe, from_params
-from pp_bvd.ensembles.labels import Draws, positions
+from pp_bvd.ensembles.labels import Draws
 from pp_bvd.ensembles.observations import find_outcome, line_up
+from pp_bvd.ensembles.portable import storable
 from pp_bvd.ensembles.stored import read_by_row
+from pp_bvd.ensembles.tables import Table
 from pp_bvd.ensembles.traces import check_version, group, listed
-from pp_bvd.expressions import Array
 
 FORMAT_VERSION = 1
 _ROW = "observation"
+_OF_CLASSES = ("Bernoulli", "Categorical", "OrderedLogistic", "OrderedProbit")
 
 
 def from_predictions(
@@ -35,7 +37,8 @@ def from_predictions(
         ``kind="zero_one"``. Give this or ``family``.
     classes : array_like, optional
         The label of each class, in the order of the last axis of ``p`` (for Bernoulli, the
-        failure and then the success). By default the sorted labels of ``y``, as in scikit-learn.
+        failure and then the success). By default that axis's own labels, or else the sorted labels
+        of ``y``, as in scikit-learn.
     **params
         The family's keywords. Each is members by observations, or one value for each observation,
         or a number; ``(members, 1)`` is one value for each member. Class probabilities and vectors
@@ -56,131 +59,146 @@ def from_predictions(
         raise ValueError("Give either a family and its parameters, or `point=`.")
     recipe = None if family is None else Recipe(family)
     event_ndim = (recipe.event_ndim or 0) if recipe else 0
-    labels = _labels_of(y)
-    targets = np.asarray(y)
-    if targets.ndim == 2 and targets.shape[1] == 1 and not event_ndim:
-        targets = targets[:, 0]
-    if targets.ndim != 1 + event_ndim:
+    target = Table.of("y", y)
+    if target.values.shape[1:] == (1,) and not event_ndim:
+        target = target.axes(0)
+    if target.values.ndim != 1 + event_ndim:
         raise ValueError(
-            f"`y` needs {1 + event_ndim} dimension(s), rows first, not {targets.shape}."
+            f"`y` needs {1 + event_ndim} dimension(s), rows first, not {target.values.shape}."
         )
-    arrays = {
-        name: _arranged(name, value, labels, len(targets), (recipe and recipe.core_ndim(name)) or 0)
-        for name, value in (params if recipe else {"point": point}).items()
-    }
-    attrs = {"pp_bvd_predictions": FORMAT_VERSION, "family": recipe.name if recipe else "point"}
-    if not recipe and not (_is_numeric(targets) and _is_numeric(arrays["point"].values)):
-        if _is_numeric(targets) != _is_numeric(arrays["point"].values):
-            raise ValueError("`y` and `point` must both be numbers, or both be labels.")
-        classes = np.union1d(targets[~pd.isna(targets)].astype(str), arrays["point"].astype(str))
-        arrays["point"] = arrays["point"].copy(data=_codes(arrays["point"].values, classes))
-        targets, attrs["family"] = _codes(targets, classes), "label"
-    elif recipe and (classes is not None or not _is_numeric(targets)):
-        targets = _codes(targets, _class_labels(y, classes, recipe, arrays))
+    given = [Table.of(*each) for each in (params if recipe else {"point": point}).items()]
+    row_dim = target.dims[0] if any(target.dims[0] in each.dims for each in given) else None
+    cores = {each.name: (recipe and recipe.core_ndim(each.name)) or 0 for each in given}
+    tables = {each.name: _arranged(each, target, row_dim, cores[each.name]) for each in given}
+    kind, parts = recipe.name if recipe else "point", target.labels[-1] if event_ndim else None
+    if kind in _OF_CLASSES:
+        vector = next((each for name, each in tables.items() if cores[name]), None)
+        parts = _class_labels(y, target, classes, kind, vector)
+        target = target if parts is None else _coded(target, parts)
+    elif recipe and not target.is_numeric:
+        raise ValueError(f"`y` holds labels, but {kind} is a distribution of numbers.")
+    elif target.is_numeric != tables.get("point", target).is_numeric:
+        raise ValueError("`y` and `point` must both be numbers, or both be labels.")
+    elif not target.is_numeric:
+        seen = pd.Series([*target.values, *pd.unique(tables["point"].values.ravel())]).dropna()
+        every = pd.Index(np.unique(seen) if classes is None else classes)
+        kind, target, tables = (
+            "label",
+            _coded(target, every),
+            {"point": _coded(tables["point"], every)},
+        )
+    arrays = {name: _labelled(each, target, cores[name], parts) for name, each in tables.items()}
+    return _as_trace(target, arrays, kind)
+
+
+def _as_trace(target: Table, arrays: dict[str, xr.DataArray], family: str) -> xr.DataTree:
     members = {name: each.sizes["draw"] for name, each in arrays.items() if "draw" in each.dims}
     if len(set(members.values())) != 1:
         raise ValueError(
-            f"Parameters must be members by observations, with one number of members; got {members}."
+            "Parameters must be members by observations, with one number of members; "
+            f"got {members}."
         )
-    rows = {_ROW: np.arange(len(targets)) if labels is None else labels.to_flat_index().to_numpy()}
+    labels = pd.RangeIndex(len(target.values)) if target.labels[0] is None else target.labels[0]
+    if isinstance(labels, pd.MultiIndex):
+        rows = xr.Coordinates.from_pandas_multiindex(labels, _ROW)
+    else:
+        rows = xr.Coordinates({_ROW: labels.rename(_ROW)})
     draws = {"chain": [0], "draw": np.arange(next(iter(members.values())))}
+    attrs = {"pp_bvd_predictions": FORMAT_VERSION, "family": family}
     varying = {name: arrays[name].expand_dims("chain") for name in members}
-    observed = xr.DataArray(targets.astype(float), rows, [_ROW, "component"][: targets.ndim])
-    return xr.DataTree.from_dict(
-        {
-            "posterior": xr.Dataset(varying, draws | rows, attrs),
-            "constant_data": xr.Dataset(
-                {k: v for k, v in arrays.items() if k not in members}, rows
-            ),
-            "observed_data": observed.to_dataset(name="y"),
-        }
-    )
+    observed = ([_ROW, "component"][: target.values.ndim], target.numbers().astype(float))
+    groups = {
+        "posterior": xr.Dataset(varying, rows, attrs).assign_coords(draws),
+        "constant_data": xr.Dataset({k: v for k, v in arrays.items() if k not in members}, rows),
+        "observed_data": xr.Dataset({"y": observed}, rows),
+    }
+    return xr.DataTree.from_dict({name: storable(each) for name, each in groups.items()})
 
 
-def _labels_of(values: Any) -> pd.Index | None:
-    if isinstance(values, xr.DataArray):
-        return values.indexes.get(values.dims[0]) if values.ndim else None
-    return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
-
-
-def _is_numeric(values: Array) -> bool:
-    if values.dtype.kind == "O":
-        return pd.api.types.infer_dtype(values.ravel()) not in ("string", "mixed", "mixed-integer")
-    return values.dtype.kind in "biuf"
-
-
-def _arranged(name: str, value: Any, labels: Any, n_rows: int, core_ndim: int) -> xr.DataArray:
-    """A parameter with dims (draw, observation, ...), less those along which it is constant."""
-    if isinstance(value, list | tuple) and all(isinstance(each, pd.Series) for each in value):
-        value = pd.DataFrame(list(value))
-    axes = list(getattr(value, "axes", ()))
-    if isinstance(value, xr.DataArray):
-        axes = [value.indexes.get(dim) for dim in value.dims]
-    values = np.asarray(value)
-    ndim = values.ndim - core_ndim
-    if ndim == 2:
-        named = [
-            labels is not None and each is not None and set(each) == set(labels) for each in axes
-        ]
-        # A data frame usually has a row for each observation. Labels tell, or else lengths do.
-        if axes and (
-            named[:2] == [True, False]
-            or (values.shape[1] not in (1, n_rows) and len(values) == n_rows)
-        ):
-            values, axes = values.swapaxes(0, 1), [axes[1], axes[0]]
-    if not 0 <= ndim <= 2 or (ndim and values.shape[ndim - 1] not in (n_rows, *[1][: ndim - 1])):
+def _arranged(table: Table, target: Table, row_dim: Any, core_ndim: int) -> Table:
+    """A parameter as members by observations, or by observations, or neither; then its own axes."""
+    shape, n_rows = table.values.shape, len(target.values)
+    if len(shape) == 3 and shape[2] == 1 and not core_ndim:
+        table = table.axes(0, 1)
+    ndim = table.values.ndim - core_ndim
+    if ndim == 1 and row_dim and table.dims[0] not in (None, row_dim):
+        labels, dims = ((None, None, *each[1:]) for each in (table.labels, table.dims))
+        return Table(table.name, table.values[:, None], labels, dims)
+    if ndim == 2 and _rows_come_first(table, target, row_dim):
+        table = table.axes(1, 0, *range(2, table.values.ndim))
+    lengths = (n_rows, 1) if ndim == 2 else (n_rows,)
+    if not 0 <= ndim <= 2 or (ndim and table.values.shape[ndim - 1] not in lengths):
         raise ValueError(
-            f"{name!r} has shape {values.shape}, but there are {n_rows} observations. It must be "
+            f"{table.name!r} has shape {shape}, but there are {n_rows} observations. It must be "
             "members by observations; one value for each member has shape (members, 1)."
         )
-    if (
-        ndim
-        and axes
-        and labels is not None
-        and axes[ndim - 1] is not None
-        and values.shape[ndim - 1] == n_rows
-    ):
-        at = positions(labels, axes[ndim - 1], repr(name))
-        if (at < 0).any():
-            raise ValueError(
-                f"{name!r} has no value for the observations {listed(labels[at < 0])}."
-            )
-        values = values.take(at, ndim - 1)
-    dims = ["draw", _ROW][2 - ndim :] + [f"{name}_dim_{axis}" for axis in range(core_ndim)]
-    array = xr.DataArray(
-        values.astype(float) if values.dtype.kind in "Ob" and _is_numeric(values) else values,
-        dims=dims,
-    )
-    return array.squeeze(_ROW) if array.sizes.get(_ROW, n_rows) != n_rows else array
+    if ndim and table.values.shape[ndim - 1] == n_rows:
+        return table.at(ndim - 1, target.labels[0], "the observations ")
+    return table
 
 
-def _class_labels(y: Any, classes: Any, recipe: Recipe, arrays: dict[str, xr.DataArray]) -> Any:
-    if recipe.name not in ("Bernoulli", "Categorical", "OrderedLogistic", "OrderedProbit"):
-        raise ValueError(f"`y` holds labels, but {recipe.name} is a distribution of numbers.")
-    count = 2
-    for name, array in arrays.items():
-        if recipe.core_ndim(name):
-            count = array.shape[-1] + (name == "cutpoints")
+def _rows_come_first(table: Table, target: Table, row_dim: Any) -> bool:
+    """A data frame usually has a row for each observation. Names tell, or labels, or lengths."""
+    if row_dim and row_dim in table.dims[:2]:
+        return bool(table.dims[0] == row_dim)
+    if table.labels[0] is None and table.dims[0] is None:
+        return False
+    first, second = (table.has(axis, target.labels[0]) for axis in (0, 1))
+    n_rows, shape = len(target.values), table.values.shape
+    if first == second and shape[0] == shape[1] == n_rows > 1:
+        raise ValueError(
+            f"{table.name!r} is square, and its labels do not tell which axis holds the "
+            "observations. Label that axis as `y` is, or pass an array of members by observations."
+        )
+    return first if first != second else shape[0] == n_rows and shape[1] != n_rows
+
+
+def _labelled(table: Table, target: Table, core_ndim: int, parts: Any) -> xr.DataArray:
+    """With ``parts``, the labels of the classes or components, in their order."""
+    ndim = table.values.ndim - core_ndim
+    for axis in range(ndim, table.values.ndim):
+        table = table.at(axis, parts) if table.has(axis, parts) else table
+    own = [f"{table.name}_dim_{axis}" for axis in range(core_ndim)]
+    array = xr.DataArray(table.numbers(), dims=["draw", _ROW][2 - ndim :] + own)
+    return array.squeeze(_ROW) if array.sizes.get(_ROW) not in (None, len(target.values)) else array
+
+
+def _class_labels(y: Any, target: Table, classes: Any, family: str, vector: Table | None) -> Any:
+    """Each class's label, or None if ``y`` holds the classes' positions already."""
+    count = vector.values.shape[-1] + (vector.name == "cutpoints") if vector else 2
+    seen = pd.Index(target.values.tolist()).dropna().unique().sort_values()
+    own = vector.labels[-1] if vector and vector.name != "cutpoints" else None
+    if classes is None and own is not None and seen.isin(own).all():
+        classes = own
+    if classes is None and target.is_numeric and np.isin(seen.astype(float), range(count)).all():
+        return None
     if classes is None:
-        categorical = pd.Categorical(y if np.ndim(y) == 1 else np.asarray(y)[:, 0])
-        if recipe.name.startswith("Ordered") and not categorical.ordered:
+        dtype, ordered = pd.DataFrame(y).dtypes.iloc[0], family.startswith("Ordered")
+        classes = getattr(dtype, "categories", seen)
+        if ordered and not (target.is_numeric or getattr(dtype, "ordered", False)):
             raise ValueError("Ordered labels need their order: pass `classes=`, lowest first.")
-        classes = categorical.categories
-    if len(classes) != count:
+        if not ordered and list(classes) != sorted(classes):
+            raise ValueError(
+                f"`y` orders its categories as {listed(classes)}, and scikit-learn would sort "
+                "them. Pass `classes=` in the order of the predictions."
+            )
+    if len(classes) != count or len(set(classes)) != count:
         raise ValueError(
             f"The predictions have {count} classes, and the labels are {listed(classes)}. "
             "Pass `classes=` with each class's label, in order."
         )
-    return classes
+    return pd.Index(list(classes))
 
 
-def _codes(values: Array, classes: Any) -> Array:
-    flat = values.ravel()
-    codes = pd.Index(classes).astype(str).get_indexer(flat.astype(str)).astype(float)
-    codes[pd.isna(flat)] = np.nan
-    if (codes < 0).any():
-        raise ValueError(f"{listed(set(flat[codes < 0].tolist()))} is not among `classes`.")
-    return codes.reshape(values.shape)
+def _coded(table: Table, classes: pd.Index) -> Table:
+    flat = table.values.ravel()
+    found, labels = pd.factorize(flat)
+    position = {label: k for k, label in enumerate(classes)}
+    if unknown := [label for label in labels.tolist() if label not in position]:
+        raise ValueError(f"{listed(unknown)} is not among `classes`.")
+    # A missing label is found at -1.
+    codes = np.array([*(position[label] for label in labels), np.nan])[found]
+    return replace(table, values=codes.reshape(table.values.shape))
 
 
 def holds_predictions(tree: xr.DataTree) -> bool:

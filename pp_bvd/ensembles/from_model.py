@@ -88,7 +88,7 @@ def from_model(
     return ensemble
 
 
-def labelled(model: Any, name: str, values: Array, with_coords: bool = True) -> xr.DataArray:
+def labelled(model: Any, name: str, values: Array) -> xr.DataArray:
     """Values of a model's variable, under the dims and coords that a trace would give them."""
     named = model.named_vars_to_dims.get(name) or ()
     dims = [
@@ -97,7 +97,7 @@ def labelled(model: Any, name: str, values: Array, with_coords: bool = True) -> 
     ]
     coords = {}
     for dim, length in zip(dims, values.shape, strict=True):
-        labels = model.coords.get(dim) if with_coords else None
+        labels = model.coords.get(dim)
         known = labels is not None and len(labels) == length
         coords[dim] = pd.Index(labels, tupleize_cols=False) if known else np.arange(length)
     return xr.DataArray(values, coords, dims, name=name)
@@ -157,13 +157,15 @@ def as_in_model(
             f"{_ADVICE}"
         )
     order = {}
-    for dim in dims:
-        labels = model.coords.get(dim)
-        wanted = (
-            pd.RangeIndex(array.sizes[dim])
-            if labels is None
-            else pd.Index(labels, tupleize_cols=False)
-        )
+    for dim, own in zip(dims, named if len(named) == len(dims) else dims, strict=True):
+        labels = model.coords.get(own) if own in named else None
+        length = models.dim_length(model, own) if own in named else array.sizes[dim]
+        if length != array.sizes[dim] and (labels is None or own != dim):
+            raise ValueError(
+                f"{var.name!r} has shape {shape} in the trace, but {own!r} has length {length} "
+                f"in the model. {_ADVICE}"
+            )
+        wanted = pd.Index(range(length) if labels is None else labels, tupleize_cols=False)
         at = positions(wanted, array.get_index(dim), f"{dim!r} in {var.name!r}")
         if (at < 0).any():
             raise ValueError(

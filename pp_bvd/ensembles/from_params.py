@@ -1,6 +1,6 @@
 """Members from a family's name and its parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.labels import Draws, Rows, positions
 from pp_bvd.ensembles.observations import find_outcome, line_up, under_original_name
 from pp_bvd.ensembles.stored import own_dims, read_by_row, rounding
+from pp_bvd.ensembles.tables import Table
 from pp_bvd.ensembles.traces import group, listed
 from pp_bvd.expressions import Expr
 from pp_bvd.pooling.closed_forms import FAMILIES, Named
@@ -88,6 +89,7 @@ def from_params(
         kept = targets.ndim if log_likelihood is None else len(own_dims(log_likelihood, draws))
         event_ndim = targets.ndim - kept
     ensemble = line_up(name, targets, event_ndim, draws, log_likelihood, _ADVICE)
+    ensemble = under_original_name(ensemble, group(tree, "posterior"))
     given, digits = {}, ensemble.rounding
     for keyword, value in params.items():
         core_ndim = recipe.core_ndim(keyword)
@@ -95,13 +97,33 @@ def from_params(
         # The classes or components of a vector follow the outcome's order.
         for dim in set(array.dims) & set(targets.dims[targets.ndim - event_ndim :]):
             at = positions(targets.get_index(dim), array.get_index(dim), repr(dim))
-            array = array if np.array_equal(at, np.arange(len(at))) else array.isel({dim: at})
+            if (at < 0).any():
+                absent = listed(targets.get_index(dim)[at < 0])
+                raise ValueError(f"{keyword!r} has no value for {dim} = {absent}.")
+            if not np.array_equal(at, np.arange(array.sizes[dim])):
+                array = array.isel({dim: at})
+        if 0 < len(lacking := set(draws.dims) - set(array.dims)) < len(draws.dims):
+            array = array.expand_dims({dim: draws.labels[dim].to_numpy() for dim in lacking})
         given[keyword] = read_by_row(array, ensemble.draws, ensemble.rows, core_ndim)
         if ensemble.stored is not None and set(draws.dims) & set(array.dims):
             digits = max(digits, rounding(array))
     likelihood = recipe.likelihood(given, ensemble, seed)
-    ensemble = replace(ensemble, likelihood=likelihood, rounding=digits)
-    return under_original_name(ensemble, group(tree, "posterior"))
+    if likelihood.family.discrete and (targets.values % 1 > 0).any():
+        raise ValueError(f"{recipe.name} needs outcomes that are whole numbers, unlike {name!r}.")
+    return replace(ensemble, likelihood=likelihood, rounding=digits)
+
+
+def _row_dims(table: Table, rows: Rows, core_ndim: int) -> dict[int, Hashable]:
+    """The axes of a pandas object that have labels of the rows, and those rows' dimensions."""
+    found: dict[int, Hashable] = {}
+    for axis, labels in enumerate(table.labels[: table.values.ndim - core_ndim]):
+        # Mere counting says nothing, and may as well count the members.
+        if labels is None or labels.equals(pd.RangeIndex(len(labels))):
+            continue
+        for dim in rows.grid.dims:
+            if dim not in found.values() and labels.isin(rows.grid.get_index(dim)).any():
+                found.setdefault(axis, dim)
+    return found
 
 
 def _as_array(
@@ -115,14 +137,22 @@ def _as_array(
         names = [name for dataset in groups for name in dataset.data_vars]
         raise ValueError(f"{keyword}={value!r} is not in the trace, which has {listed(names, 30)}.")
     if callable(value):
-        value = value(group(tree, "posterior"))
+        try:
+            value = value(group(tree, "posterior"))
+        except (KeyError, AttributeError) as error:
+            raise ValueError(
+                f"The function for {keyword!r} failed on the posterior Dataset: {error}"
+            ) from error
     if isinstance(value, xr.DataArray):
         return value.rename(keyword)
-    if isinstance(value, pd.Series) and not core_ndim:
-        return xr.DataArray(
-            value.to_numpy(float), {f"{keyword}_row": value.index.to_numpy()}, name=keyword
-        )
-    values = np.asarray(value, dtype=float)
+    table = Table.of(keyword, value)
+    values = table.numbers().astype(float, copy=False)
+    named = _row_dims(table, rows, core_ndim)
+    labels = {dim: table.labels[axis].to_numpy() for axis, dim in named.items()}
+    if named:
+        # What is left of a frame's axes holds the members, or is its one column.
+        rest = [axis for axis in range(values.ndim - core_ndim) if axis not in named]
+        values = np.moveaxis(values, rest, range(len(rest)))
     lead = len(draws.shape)
     # An array that has just the shape of the rows is the same for all members.
     by_row = values.shape[: values.ndim - core_ndim] == rows.grid.shape
@@ -130,8 +160,8 @@ def _as_array(
         flat = len(values) == draws.count and values.ndim - core_ndim <= rows.grid.ndim + 1
         values = values.reshape(*draws.shape, *values.shape[1:]) if flat else values
     varies = not by_row and values.ndim >= lead + core_ndim and values.shape[:lead] == draws.shape
-    coords = draws.labels if varies else {}
-    dims = [*coords, *(f"{keyword}_dim_{axis}" for axis in range(values.ndim - len(coords)))]
-    return xr.DataArray(
-        values, {dim: each.to_numpy() for dim, each in coords.items()}, dims, keyword
-    )
+    coords = {dim: each.to_numpy() for dim, each in draws.labels.items()} if varies else {}
+    own = [f"{keyword}_dim_{axis}" for axis in range(values.ndim - len(coords))]
+    end = len(own) - core_ndim
+    dims = [*coords, *own[: end - len(labels)], *labels, *own[end:]] if labels else [*coords, *own]
+    return xr.DataArray(values, coords | labels, dims, keyword)

@@ -2,34 +2,70 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.ensembles.traces import listed
+from pp_bvd.ensembles.traces import group, listed
 from pp_bvd.expressions import Array
 
 
-def positions(wanted: pd.Index, held: pd.Index, what: str) -> Array:
-    """Where each wanted label is held, or -1. Plain counting stands for any labels in order."""
+def positions(wanted: pd.Index, held: pd.Index, what: str, strict: bool = False) -> Array:
+    """Where each wanted label is held, or -1.
+
+    Plain counting stands for any labels in order; if ``strict``, only where none is shared.
+    """
     if wanted.equals(held):
         return np.arange(len(wanted))
     if not held.is_unique:
+        if len(wanted) == len(held) and _counts(wanted) and held.dtype.kind not in "iu":
+            return np.arange(len(wanted))
         raise ValueError(f"The labels of {what} repeat, so it cannot be aligned. Make them unique.")
     found = held.get_indexer(wanted)
     if (found < 0).any() and wanted.dtype != held.dtype:
         # A file turns labels into text or changes their width.
-        found = held.astype(str).get_indexer(wanted.astype(str))
-    if (found < 0).any() and len(wanted) == len(held) and (_counts(wanted) or _counts(held)):
+        texts = [pd.Index(list(map(str, each))) for each in (held, wanted)]
+        found = np.maximum(found, texts[0].get_indexer(texts[1]) if texts[0].is_unique else -1)
+    lost = (found < 0).all() if strict else (found < 0).any()
+    if lost and len(wanted) == len(held) and (_counts(wanted) or _counts(held)):
         return np.arange(len(wanted))
     return np.asarray(found)
 
 
 def _counts(labels: pd.Index) -> bool:
     return labels.equals(pd.RangeIndex(len(labels)))
+
+
+def _usual_dims() -> list[Hashable]:
+    from arviz_base import rcParams
+
+    return list(rcParams["data.sample_dims"])
+
+
+def with_draws_alike(tree: xr.DataTree) -> xr.DataTree:
+    """Select or stack the draws of each group as the user did those of the other."""
+    names = [name for name in ("posterior", "log_likelihood") if name in tree.children]
+    groups = {name: group(tree, name) for name in names}
+    given = dict(groups)
+    for name, other in zip(names, reversed(names), strict=True):
+        ours, theirs = groups[name], given[other]
+        for dim in _usual_dims():
+            if dim in ours.dims and dim in theirs.coords and not theirs[dim].ndim:
+                found = theirs[dim].item() in ours.get_index(dim)
+                ours = ours.sel({dim: theirs[dim].item()}) if found else ours
+        for dim in set(theirs.dims) - set(ours.dims):
+            levels = theirs.get_index(dim).names
+            if len(levels) > 1 and set(levels) <= set(ours.dims):
+                ours = ours.stack({dim: levels})
+        if all(dim in ours.coords and not ours[dim].ndim for dim in _usual_dims()):
+            ours = ours if "sample" in ours.coords else ours.expand_dims(_usual_dims()[-1])
+        groups[name] = ours
+    if changed := {name: each for name, each in groups.items() if each is not given[name]}:
+        return xr.DataTree.from_dict({name: group(tree, name) for name in tree.children} | changed)
+    return tree
 
 
 @dataclass(frozen=True)
@@ -41,10 +77,7 @@ class Draws:
     @classmethod
     def of(cls, dataset: xr.Dataset, sample_dims: Any) -> Self:
         if sample_dims is None:
-            from arviz_base import rcParams
-
-            usual = [dim for dim in rcParams["data.sample_dims"] if dim in dataset.dims]
-            sample_dims = usual or ["sample"]
+            sample_dims = [dim for dim in _usual_dims() if dim in dataset.dims] or ["sample"]
         dims = [sample_dims] if isinstance(sample_dims, str) else list(sample_dims)
         if not set(dims) <= set(dataset.dims):
             raise ValueError(
@@ -75,7 +108,7 @@ class Draws:
                 f"{listed(self.dims)}. Select or stack the same draws in every group."
             )
         return {
-            dim: positions(labels, array.get_index(dim), f"{dim!r} in {array.name!r}")
+            dim: positions(labels, array.get_index(dim), f"{dim!r} in {array.name!r}", True)
             for dim, labels in self.labels.items()
         }
 
@@ -106,6 +139,8 @@ class Rows:
 
     grid: xr.DataArray
     cells: Array
+    # The same rows in PyMC's flat vector of what is observed, if some outcomes are missing.
+    packed: "Rows | None" = None
 
     @classmethod
     def of(cls, array: xr.DataArray, event_ndim: int = 0) -> Self:
@@ -127,7 +162,7 @@ class Rows:
         return np.unravel_index(self.cells, self.grid.shape) if self.grid.ndim else ()
 
     def keep(self, which: Array) -> "Rows":
-        return replace(self, cells=self.cells[which])
+        return Rows(self.grid, self.cells[which], self.packed and self.packed.keep(which))
 
     def label(self, values: Array, extra_dims: Sequence[Hashable] = ()) -> xr.DataArray:
         """Give values, whose first axis runs over the rows, the user's dims and coords."""
@@ -161,15 +196,16 @@ class Rows:
         free = [dim for dim in self.grid.dims if dim not in dims]
         where = dict(zip(self.grid.dims, self.index, strict=True))
         found = {}
-        for dim in reversed(dims):
-            fits = (
-                [dim]
-                if dim in where
-                else [d for d in free if self.grid.sizes[d] == array.sizes[dim]]
-            )
+        for before, dim in reversed(list(enumerate(dims))):
+            alike = [d for d in free if self.grid.sizes[d] == array.sizes[dim]]
+            fits = [dim] if dim in where else alike
             if not fits and array.sizes[dim] == 1:
                 found[dim] = np.zeros(1, int)
+                # As in NumPy, the axis stands for the last free one, unless that is needed.
+                free = free[:-1] if len(free) > len(set(dims[:before]) - where.keys()) else free
                 continue
+            if not fits and self.packed:
+                return self.packed.locate(array, dims, partial)
             if not fits:
                 raise ValueError(
                     f"{array.name!r} has the dimension {dim!r} of length {array.sizes[dim]}, which "
@@ -178,7 +214,7 @@ class Rows:
             mine, theirs = self.grid.get_index(fits[-1]), array.get_index(dim)
             free = [each for each in free if each != fits[-1]]
             at = positions(mine, theirs, f"{dim!r} in {array.name!r}")
-            if fits[-1] != dim and (at < 0).any():
+            if fits[-1] != dim and (at < 0).all():
                 at = np.arange(len(mine))
             found[dim] = at[where[fits[-1]]]
             if (found[dim] < 0).any() and not partial:

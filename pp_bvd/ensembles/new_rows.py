@@ -1,5 +1,6 @@
 """A PyMC model's members on rows that it was not fitted to."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,101 +10,139 @@ import xarray as xr
 
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_model import find_observed, labelled, read_distribution
-from pp_bvd.ensembles.labels import Draws, positions
+from pp_bvd.ensembles.labels import Draws
 from pp_bvd.ensembles.observations import line_up
+from pp_bvd.ensembles.tables import Table
 from pp_bvd.ensembles.traces import group, listed
 from pp_bvd.expressions import Array
 from pp_bvd.graphs import models
+from pp_bvd.graphs.distributions import Distribution
 from pp_bvd.graphs.lowering import ShapeMismatchError
 
 
-def replaced_data(
-    model: Any, name: str, rv: Any, new_data: Any
-) -> tuple[dict[Any, Array], Array | None]:
-    """The shared variables' new values, and the new outcomes if they are among them."""
-    variables, given = models.data_variables(model), dict(new_data.items())
-    direct = given.pop(name) if name in given and name not in variables else None
-    if unknown := given.keys() - variables.keys():
+def _tables(model: Any, name: str, new_data: Any, shapes: Mapping[str, Any]) -> dict[str, Table]:
+    """The new arrays, with their axes, and labels other than the rows', in the model's order."""
+    if not isinstance(new_data, Mapping | pd.DataFrame):
+        raise TypeError(
+            f"`new_data` must be a dict of values for `pm.Data`, not {type(new_data).__name__}."
+        )
+    unknown = [key for key in new_data if key not in shapes]
+    # A frame may well have columns that the model does not use; in a dict that is a slip.
+    if unknown and (isinstance(new_data, dict) or len(unknown) == len(list(new_data))):
         raise ValueError(
             f"The model has no `pm.Data` named {listed(unknown)}; it has "
-            f"{listed(variables) or 'none'}. Wrap what should change in `pm.Data`."
+            f"{listed(models.data_variables(model)) or 'none'}. Wrap what should change in "
+            "`pm.Data`."
         )
-    series = [each for each in new_data.values() if isinstance(each, pd.Series | pd.DataFrame)]
-    data = {}
-    for key, value in ({name: direct} | given).items():
-        if isinstance(value, pd.Series | pd.DataFrame) and len(value) == len(series[0]):
-            at = positions(series[0].index, value.index, repr(key))
-            value = value.iloc[at] if (at >= 0).all() else value
-        if key == name and name not in variables:
-            direct = None if value is None else np.asarray(value, dtype=float)
-            continue
-        var, value = variables[key], np.asarray(value)
-        if value.ndim != var.ndim:
-            raise ValueError(f"{key!r} needs {var.ndim} dimension(s), but has shape {value.shape}.")
-        exact = var.dtype.startswith("float") or (value % 1 != 0).any()
-        data[var] = value.astype(float if exact else var.dtype)
+    tables = {}
+    for key in filter(shapes.__contains__, new_data):
+        table, dims = Table.of(key, new_data[key]), model.named_vars_to_dims.get(key) or ()
+        if table.values.shape[1:] == (1,) and len(shapes[key]) == 1:
+            table = table.axes(0)
+        if table.values.ndim != len(shapes[key]):
+            raise ValueError(
+                f"{key!r} needs {len(shapes[key])} dimension(s), but has shape "
+                f"{table.values.shape}."
+            )
+        if all(dims) and set(dims) == set(table.dims):
+            table = table.axes(*map(table.dims.index, dims))
+        for axis, dim in enumerate(dims):
+            labels, own = model.coords.get(dim), table.labels[axis]
+            if dim != _row_dim(model, name) and own is not None and own.isin(labels or ()).any():
+                table = table.at(axis, pd.Index(labels), f"{dim} = ")
+        tables[key] = table
+    if not tables:
+        raise ValueError("`new_data` is empty. Give new values for the model's `pm.Data`.")
+    return tables
+
+
+def _row_dim(model: Any, name: str) -> Any:
+    return next(iter(model.named_vars_to_dims.get(name) or ()), None)
+
+
+def _row_axis(model: Any, name: str, key: str, shapes: Mapping[str, Any]) -> int | None:
+    """The axis of an array that follows the outcome's rows, by its name or else its length."""
+    dims, row_dim = list(model.named_vars_to_dims.get(key) or ()), _row_dim(model, name)
+    if row_dim and dims and all(dims):
+        return dims.index(row_dim) if row_dim in dims else None
+    return next((k for k, n in enumerate(shapes[key]) if (n,) == shapes[name][:1]), None)
+
+
+def _as_data(var: Any, table: Table) -> Array:
+    """Training values that happen to be whole do not make the new ones so."""
+    values = table.numbers()
+    exact = var.dtype.startswith("float") or (values % 1 != 0).any()
+    return values.astype(float if exact else bool if var.dtype == "bool" else int)
+
+
+def _new_outcomes(model: Any, rv: Any, data: Mapping[Any, Array]) -> Array | None:
     sources = models.target_variables(model, rv)
-    if direct is None and sources and all(var in data for var in sources):
-        raw = data[sources[0]]
-        direct = models.observed_values(model, rv, data).astype(float)
-        direct = np.where(np.isnan(raw), np.nan, direct) if raw.shape == direct.shape else direct
-    return data, direct
+    if not sources or not all(var in data for var in sources):
+        return None
+    # A cast to counts would turn a missing outcome into a number.
+    raw, values = data[sources[0]], models.observed_values(model, rv, data).astype(float)
+    return np.where(np.isnan(raw), np.nan, values) if raw.shape == values.shape else values
+
+
+def _shape(distribution: Distribution, old: tuple[int, ...], count: int | None) -> tuple[int, ...]:
+    """The shape that the outcomes would have, of which ``count`` is the number of rows."""
+    wanted = old if count is None else (count, *old[1:])
+    spanned = distribution.row_shape(wanted[len(old) - distribution.event_ndim :])
+    if spanned and count is not None and spanned[0] not in (1, count):
+        raise ShapeMismatchError(f"its parameters have shape {spanned}")
+    rows = (n if n > 1 else m for n, m in zip(spanned, wanted, strict=False))
+    return (*rows, *wanted[len(spanned) :])
 
 
 def on_new_rows(
     tree: xr.DataTree, model: Any, var_name: str | None, draws: Draws, new_data: Any, seed: Any
 ) -> Ensemble:
     name, rv = find_observed(model, var_name)
-    posterior = group(tree, "posterior")
-    new_data = dict(new_data.items())
-    data, values = replaced_data(model, name, rv, new_data)
     if rv.name != name:
         raise ValueError(
             f"{name!r} has missing values, which tie the model to its own rows. For `new_data`, "
             "pass the same model built on the complete rows."
         )
-    old = models.observed_values(model, rv, {}).shape
-    lengths = [
-        new
-        for var, value in data.items()
-        for was, new in zip(var.get_value(borrow=True).shape, value.shape, strict=True)
-        if old and was == old[0]
-    ]
-    distribution = read_distribution(posterior, model, rv, draws, data)
-    event_shape = old[len(old) - distribution.event_ndim :]
+    variables, old = models.data_variables(model), models.observed_values(model, rv, {}).shape
+    shapes = {key: var.get_value(borrow=True).shape for key, var in variables.items()} | {name: old}
+    tables = _tables(model, name, new_data, shapes)
+    used = {name, *models.data_names(model, rv)}
+    axes = {key: _row_axis(model, name, key, shapes) for key in tables if key in used}
+    along = {key: axis for key, axis in axes.items() if axis is not None}
+    counts = {key: tables[key].values.shape[axis] for key, axis in along.items()}
+    count = next(iter(counts.values()), None)
+    if 1 in counts.values() and len(set(counts.values())) > 1:
+        raise ValueError(f"`new_data` does not fit {name!r}: its numbers of rows are {counts}.")
+    alike = {key: axis for key, axis in along.items() if counts[key] == count}
+    every = (tables[key].labels[axis] for key, axis in alike.items())
+    labels = next((each for each in every if each is not None), None)
+    tables |= {key: tables[key].at(axis, labels) for key, axis in alike.items()}
+    data = {var: _as_data(var, tables[key]) for key, var in variables.items() if key in tables}
+    values = tables[name].numbers() if name in tables else _new_outcomes(model, rv, data)
+    distribution = read_distribution(group(tree, "posterior"), model, rv, draws, data)
     try:
-        if values is None:
-            spanned = distribution.row_shape(event_shape)
-            if not spanned and lengths:
-                event_shape = (lengths[0], *event_shape[1:])
-            elif lengths and spanned[0] not in (1, *lengths):
-                raise ShapeMismatchError(f"its parameters have shape {spanned}")
-            rest = [
-                max(pair) for pair in zip(spanned, (*(lengths or old)[:1], *old[1:]), strict=False)
-            ]
-            shape = (*(n if n > 1 else m for n, m in zip(spanned, rest, strict=True)), *event_shape)
-        elif values.ndim != len(old):
-            raise ValueError(
-                f"The new outcomes need {len(old)} dimension(s), not shape {values.shape}."
-            )
-        else:
-            shape = values.shape
-        targets = labelled(model, name, np.zeros(shape) if values is None else values, False)
-        for each in new_data.values():
-            if isinstance(each, pd.Series | pd.DataFrame) and len(each) == shape[0]:
-                targets = targets.assign_coords(
-                    {targets.dims[0]: each.index.to_flat_index().to_numpy()}
-                )
-                break
+        shape = _shape(distribution, old, count) if values is None else values.shape
+        targets = labelled(model, name, np.zeros(shape) if values is None else values)
+        if shape and along:
+            known = labels is not None and len(labels) == shape[0]
+            rows = labels.to_flat_index().rename(None) if known else np.arange(shape[0])
+            targets = targets.assign_coords({targets.dims[0]: (targets.dims[0], rows)})
         ensemble = line_up(name, targets, distribution.event_ndim, draws, None)
         likelihood = distribution.likelihood(shape, ensemble.rows.index, seed)
     except ShapeMismatchError as error:
-        stale = models.arrays_of_length(model, rv, old[0], data)
-        cause = f"These still have the {old[0]} training rows: {'; '.join(stale)}." if stale else ""
-        raise ValueError(
-            f"`new_data` does not fit {name!r}: {error}. {cause} Make each array that follows the "
-            "rows a `pm.Data`, and give all of them new values."
-        ) from None
+        cause = _cause(model, rv, old, data, str(error))
+        raise ValueError(f"`new_data` does not fit {name!r}: {error}. {cause}") from None
     return replace(
         ensemble, likelihood=likelihood, targets=None if values is None else ensemble.targets
     )
+
+
+def _cause(model: Any, rv: Any, old: tuple[int, ...], data: Mapping[Any, Array], error: str) -> str:
+    broken = [var.name for var, value in data.items() if var.dtype[0] != value.dtype.kind == "f"]
+    if "indices" in error and broken:
+        return f"{listed(broken)} is an index, so it needs whole numbers."
+    if "out of bounds" in error:
+        return "The draws hold no effect for a group that the model was not fitted to."
+    stale = models.arrays_of_length(model, rv, old[0], data) if old else []
+    cause = f"These still have the {old[0]} training rows: {'; '.join(stale)}. " if stale else ""
+    return f"{cause}Make each array that follows the rows a `pm.Data`, and give all new values."

@@ -7,7 +7,7 @@ import xarray as xr
 
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.labels import Draws, Rows
-from pp_bvd.ensembles.stored import own_dims, read, read_by_row, rounding
+from pp_bvd.ensembles.stored import loaded, own_dims, read, read_by_row, rounding
 from pp_bvd.ensembles.traces import choose_outcome, group, listed
 
 
@@ -19,7 +19,10 @@ def line_up(
     log_likelihood: xr.DataArray | None,
     advice: str = "",
 ) -> Ensemble:
-    """An ensemble of the rows that have an outcome, and the draws and rows that the groups share."""
+    """An ensemble of the rows that have an outcome, and the draws and rows that groups share."""
+    if targets.dtype.kind not in "biuf":
+        raise ValueError(f"The outcomes of {name!r} must be numbers, not {targets.dtype}.")
+    targets = loaded(targets)
     rows, notes = Rows.of(targets, event_ndim), []
     missing = targets.isnull().values.reshape(rows.count, -1).any(1)
     if missing.all():
@@ -75,13 +78,15 @@ def find_outcome(
     tree: xr.DataTree, var_name: str | None
 ) -> tuple[str, xr.DataArray | None, xr.DataArray | None]:
     """The name, observed values and log-likelihood of an outcome, from a trace alone."""
-    observed, logs = group(tree, "observed_data"), group(tree, "log_likelihood")
+    observed, logs, asked = group(tree, "observed_data"), group(tree, "log_likelihood"), var_name
     # Stan's log_lik has no namesake, so it goes with the one outcome that has none either.
     lone_logs = [name for name in logs.data_vars if name not in observed]
     lone_outcomes = [name for name in observed.data_vars if name not in logs]
     if len(lone_logs) == 1 and len(lone_outcomes) > 1:
         sizes = list(logs[lone_logs[0]].shape)
-        lone_outcomes = [n for n in lone_outcomes if observed[n].shape[:1] == tuple(sizes[-1:])]
+        lone_outcomes = [
+            n for n in lone_outcomes if set(observed[n].shape) & set(sizes[2:] or sizes)
+        ]
     pairs = {str(name): name for name in logs.data_vars if name in observed}
     if len(lone_logs) == 1:
         pairs |= {str(name): lone_logs[0] for name in lone_outcomes}
@@ -94,6 +99,7 @@ def find_outcome(
         )
     if var_name in lone_logs and len(lone_outcomes) == 1:
         var_name = str(lone_outcomes[0])
+        pairs[var_name] = asked
     if var_name is not None and f"{var_name}_observed" in (*observed.data_vars, *logs.data_vars):
         var_name = f"{var_name}_observed"
     everything = {*names, *map(str, observed.data_vars), *map(str, logs.data_vars)}
@@ -106,7 +112,7 @@ def under_original_name(ensemble: Ensemble, posterior: xr.Dataset) -> Ensemble:
     name = ensemble.var_name.removesuffix("_observed")
     if name == ensemble.var_name or name not in posterior or ensemble.draws.count < 2:
         return ensemble
-    first = {dim: slice(8) for dim in ensemble.draws.dims}
+    first = {dim: slice(64) for dim in ensemble.draws.dims}
     whole = posterior[name].isel(first).compute()
     # Imputed cells change from draw to draw; observed ones do not.
     fixed = whole.max(ensemble.draws.dims) == whole.min(ensemble.draws.dims)
@@ -116,6 +122,6 @@ def under_original_name(ensemble: Ensemble, posterior: xr.Dataset) -> Ensemble:
 
 
 def relabelled(ensemble: Ensemble, name: str, whole: Rows, missing: np.ndarray) -> Ensemble:
-    rows = whole.keep(~missing).keep(ensemble.rows.cells)
+    rows = replace(whole.keep(~missing).keep(ensemble.rows.cells), packed=ensemble.rows)
     notes = (*ensemble.notes, missing_note(whole, missing))
     return replace(ensemble, var_name=name, rows=rows, notes=notes)

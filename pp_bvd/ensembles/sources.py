@@ -9,11 +9,11 @@ import xarray as xr
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_arrays import from_wrapped, holds_predictions
 from pp_bvd.ensembles.from_params import from_params
-from pp_bvd.ensembles.labels import Draws
+from pp_bvd.ensembles.labels import Draws, with_draws_alike
 from pp_bvd.ensembles.observations import find_outcome, line_up, under_original_name
 from pp_bvd.ensembles.recovery import recover
 from pp_bvd.ensembles.stored import own_dims
-from pp_bvd.ensembles.traces import group
+from pp_bvd.ensembles.traces import group, one_name
 
 
 def enclosing_model() -> Any:
@@ -55,6 +55,9 @@ def load_ensemble(
     """With ``stored_is_enough``, a trace alone gives just its log-likelihood, and no family."""
     if params is not None and family is None:
         raise ValueError("`params` needs `family`, such as family='Normal'.")
+    if params is not None and not isinstance(params, Mapping):
+        raise TypeError("`params` must be a dict, such as {'mu': 'eta', 'sigma': 1.0}.")
+    tree, var_name = with_draws_alike(tree), one_name(var_name)
     alone = model is None and family is None and not holds_predictions(tree)
     members = "posterior"
     if alone and stored_is_enough and members not in tree.children:
@@ -95,7 +98,8 @@ def load_ensemble(
         )
     else:
         event_ndim = max(targets.ndim - len(own_dims(log_likelihood, draws)), 0)
-        ensemble = recover(tree, line_up(name, targets, event_ndim, draws, log_likelihood), family)
+        ensemble = line_up(name, targets, event_ndim, draws, log_likelihood)
+        return recover(tree, under_original_name(ensemble, group(tree, "posterior")), family)
     return under_original_name(ensemble, group(tree, "posterior"))
 
 
@@ -107,6 +111,11 @@ def _from_any_model(
 
     if is_bambi(model):
         return from_bambi.from_bambi(tree, model, var_name, draws, new_data, seed)
+    if "__obs__" in model.coords and group(tree, "posterior").attrs.get("modeling_interface"):
+        raise ValueError(
+            "Bambi's trace does not fit its own PyMC graph, whose intercepts are centred. "
+            "Pass the Bambi model itself as `model=`."
+        )
     if new_data is not None:
         return new_rows.on_new_rows(tree, model, var_name, draws, new_data, seed)
     return from_model.from_model(tree, model, var_name, draws, seed)

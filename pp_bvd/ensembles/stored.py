@@ -51,11 +51,19 @@ class Reader:
         return np.moveaxis(block, 0, -2)[..., None, :]
 
 
+def loaded(array: Any) -> Any:
+    """The array in memory. A file may open well, and prove damaged only when it is read."""
+    try:
+        return array.compute()
+    except (OSError, RuntimeError) as error:
+        raise ValueError(f"The trace's file is truncated or damaged ({error}).") from error
+
+
 def _members_last(
     variable: xr.Variable, sample_dims: Sequence[Hashable], first: Sequence[Hashable] = ()
 ) -> Array:
     # Loading first, because xarray makes a slow, large indexer of a lazy transpose.
-    values = variable.compute().transpose(*first, ..., *sample_dims).values
+    values = loaded(variable).transpose(*first, ..., *sample_dims).values
     return values.reshape(*values.shape[: values.ndim - len(sample_dims)], -1)
 
 
@@ -107,7 +115,7 @@ def read_by_row(array: xr.DataArray, draws: Draws, rows: Rows, core_ndim: int | 
 
 def rounding(array: xr.DataArray) -> float:
     """The relative rounding of stored numbers: float64, float32, or text with a few digits."""
-    corner = array.variable[tuple(slice(8) for _ in array.dims)].values.astype(float).ravel()
+    corner = loaded(array.variable[(slice(8),) * array.ndim]).values.astype(float).ravel()
     corner = corner[np.isfinite(corner)]
     if len(np.unique(corner)) > 2:
         for digits in range(5, 10):

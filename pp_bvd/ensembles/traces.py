@@ -5,7 +5,10 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
+
+from pp_bvd.ensembles.portable import restored
 
 _GROUPS = ("posterior", "log_likelihood", "bias_variance", "prior_comparison")
 
@@ -56,12 +59,14 @@ def _open(name: str | os.PathLike[str]) -> xr.DataTree:
 
 def group(tree: xr.DataTree, name: str) -> xr.Dataset:
     """A group's data set, which is empty if the group is absent."""
-    return tree[name].to_dataset() if name in tree.children else xr.Dataset()
+    return restored(tree[name].to_dataset()) if name in tree.children else xr.Dataset()
 
 
 def put_group(trace: Any, name: str, dataset: xr.Dataset) -> None:
     """Add or replace a group of the user's own object."""
     if isinstance(trace, xr.DataTree):
+        if not trace.children:
+            raise ValueError(f"A single group cannot hold `{name}`. Pass the whole trace.")
         trace[name] = dataset
         return
     if name in trace.groups():
@@ -70,7 +75,7 @@ def put_group(trace: Any, name: str, dataset: xr.Dataset) -> None:
 
 
 def listed(names: Iterable[Any], most: int = 8) -> str:
-    shown = [repr(each) for each in names]
+    shown = [repr(each.item() if isinstance(each, np.generic) else each) for each in names]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
 
@@ -85,6 +90,15 @@ def choose_outcome(var_name: str | None, names: Collection[Any], where: str) -> 
     if var_name not in names:
         raise ValueError(f"{where} has no outcome {var_name!r}. It has {listed(names, 30)}.")
     return var_name
+
+
+def one_name(var_name: Any) -> str | None:
+    """ArviZ takes lists of names, so a list of one is a likely way to give it."""
+    if isinstance(var_name, list | tuple):
+        if len(var_name) != 1:
+            raise ValueError(f"`var_name` takes one outcome at a time, not {var_name!r}.")
+        (var_name,) = var_name
+    return None if var_name is None else str(getattr(var_name, "name", var_name))
 
 
 def check_version(found: Any, supported: int, what: str) -> None:

@@ -44,7 +44,7 @@ def detach(outputs: list[Any], inputs: Mapping[Any, Input]) -> tuple[list[Any], 
     """Copy a graph onto fresh tensor inputs, so that no rewrite can reach the user's model."""
     replacements, fresh = {}, {}
     for var, given in inputs.items():
-        tensor = pt.tensor(var.name, dtype=var.dtype, shape=var.type.shape)
+        tensor = pt.TensorType(var.dtype, var.type.shape)(var.name)
         labelled = isinstance(var.type, XTensorType)
         replacements[var] = xtensor_from_tensor(tensor, var.type.dims) if labelled else tensor
         fresh[tensor] = given
@@ -152,9 +152,10 @@ def stored_stand_ins(
 ) -> list[Any]:
     """Stored Deterministics that can take the place of free variables that were not stored."""
     lost = {rv for rv in model.free_RVs if rv.name not in stored}
-    found = []
+    found: list[Any] = []
     for var in model.deterministics if lost else ():
-        behind = set(ancestors([var], blockers=model.free_RVs))
+        # The earliest will do. A later one, such as a stored mean, may be for other rows.
+        behind = set(ancestors([var], blockers=[*model.free_RVs, *found]))
         if var.name in stored and lost & behind and not behind.intersection(changed):
             found.append(var)
     return found
@@ -184,6 +185,16 @@ def free_behind(model: pm.Model, rv: Any, known: Collection[Any]) -> list[str]:
     stops = {*model.basic_RVs, *stored_stand_ins(model, known, ())} - {rv}
     behind = set(ancestors([rv], blockers=stops)) - {rv}
     return [var.name for var in model.free_RVs if var in behind and var.name not in known]
+
+
+def dim_length(model: pm.Model, dim: Any) -> int:
+    return int(evaluate(model.dim_lengths[dim], {}))
+
+
+def data_names(model: pm.Model, rv: Any) -> list[str]:
+    """The ``pm.Data`` on which the parameters or the observed values of ``rv`` depend."""
+    behind = _shared_behind(rv, model.rvs_to_values[rv])
+    return [name for name, var in data_variables(model).items() if var in behind]
 
 
 def shape_of(model: pm.Model, var: Any) -> tuple[int, ...]:

@@ -23,12 +23,16 @@ def recover(tree: xr.DataTree, ensemble: Ensemble, family: Any) -> Ensemble:
     only = None if family is None else Recipe(family).name
     evidence = Evidence(tree, ensemble)
     tried: list[str] = []
-    guesses = match(evidence, only, tried) or invert(evidence, only, tried)
+    guesses = match(evidence, only, tried)
+    # If all outcomes are zero, a stored parameter of one family is a link away from another's.
+    if not guesses or not evidence.y.any():
+        guesses += invert(evidence, only, tried)
     way_out = _way_out(evidence, only)
     if not guesses:
         raise ValueError(
             f"The likelihood of {ensemble.var_name!r} cannot be established from the trace alone: "
-            f"nothing tried reproduces its `log_likelihood` group. Tried: {'; '.join(tried)}. {way_out}"
+            f"nothing tried reproduces its `log_likelihood` group. Tried: {'; '.join(tried)}. "
+            f"{way_out}"
         )
     best = guesses[0]
     if rivals := [each for each in guesses[1:] if not evidence.same_answer(best, each)]:

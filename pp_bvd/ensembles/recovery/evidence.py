@@ -49,6 +49,7 @@ class Evidence:
                     f"The log-likelihood is NaN for {ensemble.rows.names(self.probe)}."
                 )
             self.probe, self.logp = self.probe[~broken], self.logp[~broken]
+        self._variables: dict[int, dict[str, Expr]] = {}
         self._likelihoods: dict[Guess, Likelihood] = {}
 
     def at(self, expr: Expr, rows: Array) -> Array:
@@ -58,6 +59,7 @@ class Evidence:
 
     @cached_property
     def _arrays(self) -> dict[str, xr.DataArray]:
+        outcome = (self.ensemble.var_name, f"{self.ensemble.var_name}_observed")
         groups = (
             group(self.tree, name) for name in ("observed_data", "constant_data", "posterior")
         )
@@ -65,12 +67,14 @@ class Evidence:
             str(name): array
             for dataset in groups
             for name, array in dataset.data_vars.items()
-            if array.dtype.kind in "iuf" and name != self.ensemble.var_name
+            if array.dtype.kind in "iuf" and name not in outcome
         }
 
     def variables(self, core_ndim: int = 0) -> dict[str, Expr]:
         """The trace's variables that could be a parameter with this many dimensions for a row."""
-        draws, found = self.ensemble.draws, {}
+        if core_ndim in self._variables:
+            return self._variables[core_ndim]
+        draws, found = self.ensemble.draws, self._variables.setdefault(core_ndim, {})
         for name, array in self._arrays.items():
             try:
                 found[name] = read_by_row(array, draws, self.ensemble.rows, core_ndim)
@@ -90,19 +94,23 @@ class Evidence:
             self._likelihoods[guess] = made
         return self._likelihoods[guess]
 
-    def _params(self, guess: Guess) -> tuple[Any, list[Array]]:
+    def _params(self, guess: Guess, lines: slice = slice(None)) -> tuple[Any, list[Array]]:
         likelihood = self.likelihood(guess)
         program = Program([ROWS], hoist(likelihood.params, self.n_members))
-        return likelihood.family, program(self.probe[:, None, None])
+        return likelihood.family, program(self.probe[lines, None, None])
 
     def reproduces(self, guess: Guess) -> bool:
-        """On the probe rows. The decomposition itself then checks the rest."""
+        """On one probe row, and then on all. The decomposition itself checks the rest."""
+        return all(self._agrees(guess, lines) for lines in (slice(1), slice(None)))
+
+    def _agrees(self, guess: Guess, lines: slice) -> bool:
         try:
-            family, params = self._params(guess)
-            y = self.y[..., self.probe, None, None]
+            family, params = self._params(guess, lines)
+            y, stored = self.y[..., self.probe[lines], None, None], self.logp[lines, None]
             with np.errstate(all="ignore"):
-                logp = family.logp(params, y)
-                wrong = disagreement(logp, self.logp[:, None], family, params, y, self.rounding)
+                wrong = disagreement(
+                    family.logp(params, y), stored, family, params, y, self.rounding
+                )
         except (ValueError, IndexError):
             return False
         return not wrong.any()

@@ -14,6 +14,7 @@ from pp_bvd.pooling.closed_forms import FAMILIES
 _CELLS = 6
 _MOST_COMBINATIONS = 300_000
 _MOST_GUESSES = 6
+_UNSEEN_CLASSES = 20
 
 # SciPy screens the families that PyMC would score, so that a miss does not cost PyMC's import.
 _SCREENS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
@@ -45,18 +46,21 @@ def match(evidence: Evidence, only: str | None, tried: list[str]) -> list[Guess]
     options = {
         0: scalars | {f"exp({k})": np.exp(v) for k, v in scalars.items() if v.varies & MEMBER}
     }
-    options |= {ndim: evidence.variables(ndim) for ndim in (1, 2)}
+    for ndim in (1, 2):
+        options[ndim] = {k: v for k, v in evidence.variables(ndim).items() if _fits(evidence, v)}
     finite = np.flatnonzero(np.isfinite(evidence.logp).all(1))
     lines = finite[np.linspace(0, len(finite) - 1, _CELLS).astype(int)] if len(finite) else finite
     cells = lines, np.linspace(0, evidence.n_members - 1, len(lines)).astype(int)
     with np.errstate(all="ignore"):
         values = {name: _at_cells(evidence, expr, cells) for name, expr in options[0].items()}
-        guesses, names = [], []
+        guesses: list[Guess] = []
+        names = []
         for family, keywords, core_ndims, logp in _families(evidence):
             if only not in (None, family):
                 continue
             names.append(family)
             choices = [options[core_ndims.get(key, 0)] for key in keywords]
+            combinations: Iterator[tuple[str, ...]]
             if core_ndims:
                 combinations = itertools.islice(itertools.product(*choices), 200)
             else:
@@ -71,6 +75,13 @@ def match(evidence: Evidence, only: str | None, tried: list[str]) -> list[Guess]
                     guesses.append(guess)
     tried.append(f"the trace's own variables as parameters of {', '.join(dict.fromkeys(names))}")
     return guesses
+
+
+def _fits(evidence: Evidence, vector: Expr) -> bool:
+    """Whether it has an entry for each of the outcome's components, or about one for each class."""
+    if evidence.ensemble.event_shape:
+        return set(vector.shape) == set(evidence.ensemble.event_shape)
+    return bool(0 <= vector.size - evidence.y.max() <= _UNSEEN_CLASSES)
 
 
 def _families(evidence: Evidence) -> Iterator[tuple[str, tuple[str, ...], dict[str, int], Any]]:

@@ -1,0 +1,82 @@
+"""Arrays as users hold them: NumPy, pandas or xarray, or a list of these."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pp_bvd.ensembles.labels import positions
+from pp_bvd.ensembles.traces import listed
+from pp_bvd.expressions import Array
+
+
+@dataclass(frozen=True)
+class Table:
+    """Values, with each axis's labels and name where the container had them."""
+
+    name: str
+    values: Array
+    labels: tuple[Any, ...]
+    dims: tuple[Hashable, ...]
+
+    @classmethod
+    def of(cls, name: str, value: Any) -> Self:
+        value = list(value.values()) if isinstance(value, Mapping) else value
+        labelled = pd.Series | pd.DataFrame | xr.DataArray
+        if isinstance(value, list | tuple) and value and isinstance(value[0], labelled):
+            first, *rest = (cls.of(name, each) for each in value)
+            for axis, labels in enumerate(first.labels):
+                rest = [each.at(axis, labels) for each in rest]
+            values = np.stack([each.values for each in (first, *rest)])
+            return cls(name, values, (None, *first.labels), (None, *first.dims))
+        values = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else value
+        values = np.asarray(values)
+        nothing = (None,) * values.ndim
+        if isinstance(value, xr.DataArray):
+            return cls(name, values, tuple(map(value.indexes.get, value.dims)), value.dims)
+        axes = tuple(value.axes) if isinstance(value, pd.Series | pd.DataFrame) else nothing
+        return cls(name, values, axes, nothing)
+
+    @property
+    def is_numeric(self) -> bool:
+        if self.values.dtype.kind == "O":
+            kind = pd.api.types.infer_dtype(self.values.ravel())
+            return kind in ("integer", "floating", "mixed-integer-float", "boolean", "decimal")
+        return self.values.dtype.kind in "biuf"
+
+    def numbers(self) -> Array:
+        """The values, with NaN for whatever pandas counts as missing."""
+        if not self.is_numeric:
+            raise ValueError(
+                f"{self.name!r} must hold numbers, not {listed(self.values.flat[:3])}."
+            )
+        if self.values.dtype.kind in "iuf":
+            return self.values
+        return np.where(pd.isna(self.values), np.nan, self.values).astype(float)
+
+    def has(self, axis: int, labels: Any) -> bool:
+        """Whether the axis has just these labels, in any order."""
+        own = self.labels[axis]
+        return own is not None and labels is not None and set(own) == set(labels)
+
+    def at(self, axis: int, labels: Any, what: str = "") -> "Table":
+        """With an axis in the order of ``labels``, if both sides have labels."""
+        if labels is None or self.labels[axis] is None:
+            return self
+        at = positions(labels, self.labels[axis], repr(self.name))
+        if (at < 0).any():
+            raise ValueError(f"{self.name!r} has no value for {what}{listed(labels[at < 0])}.")
+        if np.array_equal(at, np.arange(self.values.shape[axis])):
+            return self
+        every = (*self.labels[:axis], labels, *self.labels[axis + 1 :])
+        return Table(self.name, self.values.take(at, axis), every, self.dims)
+
+    def axes(self, *order: int) -> "Table":
+        """With these axes, in this order. Any that is left out has length one."""
+        dropped = [axis for axis in range(self.values.ndim) if axis not in order]
+        values = self.values.transpose(*order, *dropped)[(..., *[0] * len(dropped))]
+        labels, dims = (tuple(each[axis] for axis in order) for each in (self.labels, self.dims))
+        return Table(self.name, values, labels, dims)
