@@ -60,14 +60,17 @@ def _log(case: Case) -> Split:
 
 
 def _linear(case: Case) -> Split:
+    noise = None
     if case.truth:
-        under = cross_entropies(case.truth, case.members)
-        pooled = cross_entropies(case.truth, case.members, of_mixture=True).members[..., :1]
-        error = Term.mean(under.members, case.weights, under.sampling_variance)
-        return Split(Term(error.value - pooled, under.members), error, pooled, under.noise)
-    error, pooled = Term.mean(-case.logp, case.weights), -log_average(case.logp, case.weights)
+        under = cross_entropies(case.truth, case.members, with_mixture=True)
+        assert under.mixture is not None
+        error, noise = Term.mean(under.members, case.weights, under.sampling_variance), under.noise
+        pooled, pulls = average(under.mixture, case.weights), under.members - under.mixture
+    else:
+        error, pooled = Term.mean(-case.logp, case.weights), -log_average(case.logp, case.weights)
+        pulls = np.exp(case.logp + pooled) - case.logp
     variance = np.where(np.isposinf(error.value), np.inf, np.maximum(error.value - pooled, 0))
-    return Split(Term(variance, np.exp(case.logp + pooled) - case.logp), error, pooled)
+    return Split(Term(variance, pulls, error.sampling_variance), error, pooled, noise)
 
 
 def _reverse_kl(case: Case) -> Split:
@@ -88,10 +91,12 @@ def _squared(case: Case) -> Split:
 
     centre = average(means, case.weights)
     variance = Term.mean(distance(means, centre), case.weights)
-    target, noise = case.y, 0.0
+    target, noise = case.y, np.zeros(())
     if case.truth:
-        target, spread = (each[:, None, None] for each in tabulate(case.truth)[2:])
-        noise = spread
+        true = tabulate(case.truth)
+        target, noise = true.mean[:, None, None], true.variance[:, None, None]
+        if not np.isfinite(noise).all():
+            raise ValueError('The truth has no finite variance, so kind="squared" is undefined.')
     if target is None:
         return Split(variance)
     error = Term.mean(distance(means, target) + noise, case.weights)

@@ -97,7 +97,8 @@ class LogPool:
             f"{self.var_name}_component_{k}" for k in range(self._family.event_ndim)
         ]
         found = self._run(partial(_centre, plan.prepare), executor).rows
-        self._variance, closed = found.pop("variance"), found.pop("closed").all()
+        variance, closed = found.pop("variance"), found.pop("closed").all()
+        self._log_scale = np.where(np.isinf(variance), np.nan, variance)
         self._centre = (
             [np.moveaxis(x, 0, -1)[..., None, None] for x in found.values()] if closed else None
         )
@@ -153,11 +154,16 @@ class LogPool:
         if self._centre is None:
             points = select(constant(nodes), (np.arange(n_rows), *[None] * (nodes.ndim - 1)))
             found = self._run(partial(_mean_logp, self._plan.prepare), nodes=[points]).rows["logp"]
-            result = found + self._variance[:, None]
+            result = found + self._log_scale[:, None]
         else:
             with np.errstate(all="ignore"):
                 at = np.moveaxis(nodes, (0, 1), (-2, -1))[..., None]
                 result = self._family.logp(self._centre, at)[..., 0]
+        flat = nodes.reshape(*nodes.shape[:2], -1)
+        if self.discrete:
+            # PyMC's formulas are finite between the integers too.
+            result = np.where((flat != np.floor(flat)).any(-1), -np.inf, result)
+        result = np.where(np.isnan(flat).any(-1), np.nan, result)
         labelled = self._rows.label(result.reshape(n_rows, *extra.shape), extra.dims)
         return labelled.assign_coords(extra.coords).transpose(*extra.dims, ...)
 
@@ -205,7 +211,9 @@ class LogPool:
     @cached_property
     def _tabulated(self) -> Tabulated:
         panels = Panels(*(self._table[name] for name in _PANEL_FIELDS))
-        return Tabulated(panels, self._table["mass"], self.discrete)
+        table = self._table
+        moments = (table[name] for name in ("mean", "spread", "support"))
+        return Tabulated(panels, table["mass"], self.discrete, *moments)
 
     def mean(self) -> xr.DataArray:
         """The mean; NaN where the tails are too heavy for one."""
@@ -240,7 +248,8 @@ class LogPool:
 
     def _quantile(self, q: Array) -> Array:
         if self._frozen is not None:
-            return np.asarray(self._frozen.ppf(q.T).T)
+            # For counts, SciPy puts the quantile at zero one step below the support.
+            return np.asarray(self._frozen.ppf(q.T).T + (self.discrete & (q == 0)))
         with np.errstate(all="ignore"):
             return self._tabulated.quantile(q)
 
@@ -248,8 +257,10 @@ class LogPool:
         self, n: int = 1, random_seed: int | np.random.Generator | None = None
     ) -> xr.DataArray:
         """``n`` independent draws for each observation, along the dimension ``sample``."""
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"`n` must be a positive whole number, not {n!r}.")
         rng = np.random.default_rng(random_seed)
-        if self._frozen is not None and np.isfinite(self._variance).all():
+        if self._frozen is not None and np.isfinite(self._log_scale).all():
             assert self._centre is not None
             values = draw_closed_form(self._family, self._centre, n, rng)
         elif self._event_dims:
@@ -274,7 +285,9 @@ class LogPool:
         found = self._run(
             work, rows=np.asarray(rows), nodes=[select(constant(y), (lines, None))]
         ).rows
-        return Curves(found["members"], found["logp"] + self._variance[rows, None], found["linear"])
+        return Curves(
+            found["members"], found["logp"] + self._log_scale[rows, None], found["linear"]
+        )
 
     def __repr__(self) -> str:
         form = "in closed form" if self._centre is not None else "by integration"
@@ -330,10 +343,11 @@ def _curves(prepare: Preparer, n_members: int, block: Block) -> Tally:
 
 
 def _tabulate(prepare: Preparer, block: Block) -> Tally:
-    panels, mass, mean, spread = tabulate(prepare(block)[0].members)
-    table = {name: getattr(panels, name) for name in _PANEL_FIELDS}
-    table["row"] = block["rows"][0][panels.row, 0, 0]
-    return Tally(table | {"mass": mass, "mean": mean, "spread": spread})
+    found = tabulate(prepare(block)[0].members)
+    table = {name: getattr(found.panels, name) for name in _PANEL_FIELDS}
+    table["row"] = block["rows"][0][found.panels.row, 0, 0]
+    table |= {"mean": found.mean, "spread": found.variance, "support": found.support}
+    return Tally(table | {"mass": found.mass})
 
 
 def _importance(prepare: Preparer, block: Block) -> Tally:

@@ -55,6 +55,8 @@ class Preparer:
             weights = unseen / extras["n_members"][:, None, None]
         if points is not None:
             _refuse_nan([points], rows)
+        if self.true_family:
+            _refuse_nan(block["truth"], rows, "The truth is")
         members = self.family and Members.of(self.family, block["params"], weights, len(rows))
         truth = self.true_family and Members.of(
             self.true_family, block["truth"], uniform(1), len(rows)
@@ -92,14 +94,16 @@ class Preparer:
         return with_impossible(logp, stored)
 
 
-def _refuse_nan(arrays: Sequence[Array], rows: Array) -> None:
+def _refuse_nan(
+    arrays: Sequence[Array], rows: Array, subject: str = "Some members' predictions are"
+) -> None:
     for each in arrays:
         if np.isnan(each.max()):
             broken = np.isnan(each).reshape(-1, *each.shape[-3:]).any((0, 2, 3))
             raise RowError(
-                "Some members' predictions are NaN for {rows}. Look for NaN in the draws or the "
-                "data, and for parameters out of range, such as a negative scale or probabilities "
-                "that do not add up to one.",
+                f"{subject} NaN for {{rows}}. Look for NaN in the draws or the data, and for "
+                "parameters out of range, such as a negative scale or probabilities that do not "
+                "add up to one.",
                 rows[np.broadcast_to(broken, rows.shape)],
             )
 
@@ -137,6 +141,8 @@ class Scorer:
                 term.sampling_variance, (n_rows, 1, 1)
             ).sum()
         for name, value in values.items():
+            # A total skips NaN, so it would pass for a loss of zero.
+            _refuse_nan([value], block["rows"][0][:, 0, 0], f"The {name} is")
             tally.rows[name] = np.broadcast_to(value[:, 0, 0], n_rows)
         return tally
 

@@ -1,6 +1,7 @@
 """The distribution that made the data, as an ensemble of one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from pp_bvd.ensembles import from_bambi
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_model import find_observed, read_distribution
 from pp_bvd.ensembles.labels import Draws
-from pp_bvd.ensembles.sources import check_model, is_bambi, load_ensemble
+from pp_bvd.ensembles.sources import is_bambi, load_ensemble
 from pp_bvd.ensembles.traces import listed
+from pp_bvd.expressions import hoist
 from pp_bvd.graphs import models
 from pp_bvd.graphs.distributions import Distribution
 from pp_bvd.graphs.lowering import ShapeMismatchError
@@ -63,7 +65,11 @@ def true_distribution(truth: Any, model: Any, var_name: str, new_data: Any = Non
         if lacking := models.free_behind(model, rv, posterior.data_vars):
             raise ValueError(f"The truth needs a value for {listed(lacking)} as well.")
     else:
-        check_model(truth)
+        if not hasattr(truth, "free_RVs"):
+            raise TypeError(
+                "`truth` must be a dict of the free variables' values, or a PyMC model with "
+                f"nothing free, not {type(truth).__name__}."
+            )
         model, posterior = truth, xr.Dataset(coords={"chain": [0], "draw": [0]})
         outcomes = models.outcome_names(model) or {rv.name: rv for rv in model.free_RVs}
         rv = outcomes.get(var_name, next(iter(outcomes.values())) if len(outcomes) == 1 else None)
@@ -83,6 +89,11 @@ def true_likelihood(
     truth: Any, model: Any, ensemble: Ensemble, new_data: Any, seed: Any
 ) -> Likelihood:
     """The truth on the ensemble's rows."""
+    likelihood = _on_rows(truth, model, ensemble, new_data, seed)
+    return replace(likelihood, params=hoist(likelihood.params, 1))
+
+
+def _on_rows(truth: Any, model: Any, ensemble: Ensemble, new_data: Any, seed: Any) -> Likelihood:
     if (
         isinstance(truth, Mapping)
         and model is not None
@@ -95,11 +106,14 @@ def true_likelihood(
             return one.likelihood
     distribution = true_distribution(truth, model, ensemble.var_name, new_data)
     shape = (*ensemble.rows.grid.shape, *ensemble.event_shape)
+    # Like an array, a truth with fewer dimensions is the same along the leading ones.
+    lead = len(shape) - distribution.rv.ndim
     try:
-        if distribution.rv.ndim != len(shape):
+        if lead < 0 or distribution.event_ndim != len(ensemble.event_shape):
             raise ShapeMismatchError(
-                f"it has {distribution.rv.ndim} dimension(s), not {len(shape)}"
+                f"it has {distribution.rv.ndim} dimension(s), of which {distribution.event_ndim} "
+                f"within an observation, not {len(shape)} and {len(ensemble.event_shape)}"
             )
-        return distribution.likelihood(shape, ensemble.rows.index, seed)
+        return distribution.likelihood(shape[lead:], ensemble.rows.index[lead:], seed)
     except ShapeMismatchError as error:
         raise ValueError(f"The truth does not fit the rows being scored: {error}.") from None

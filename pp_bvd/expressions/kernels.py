@@ -63,10 +63,27 @@ def as_float(x: Array) -> Array:
     return result
 
 
+def at_distinct(fn: Callable[[Array, Array], Array], y: Array, shared: Array) -> Array:
+    """``fn(y, shared)``, once for each distinct outcome if all rows have the same ``shared``."""
+    if shared.shape[-3] > 1:
+        return fn(y, shared)
+    distinct, which = np.unique(y[..., 0], return_inverse=True)
+    return fn(distinct[:, None], shared[0])[which]
+
+
+def log1p(x: Array) -> Array:
+    """Twice as fast as NumPy's away from zero: a plain logarithm, and what its argument lost."""
+    whole = x + 1.0
+    lost = whole - 1
+    np.subtract(x, lost, out=lost)
+    lost /= whole
+    lost += np.log(whole, out=whole)
+    return np.log1p(x) if np.isnan(lost.max(initial=0)) else lost
+
+
 def softplus(x: Array) -> Array:
     """``log(1 + exp(x))``. Several times faster than ``np.logaddexp``."""
-    result = np.exp(x)
-    np.log1p(result, out=result)
+    result = log1p(np.exp(x))
     return np.where(x > 700, x, result) if not result.max(initial=0) < 700 else result
 
 

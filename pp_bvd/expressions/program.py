@@ -134,5 +134,7 @@ def hoist(outputs: Sequence[Expr], n_members: int) -> list[Expr]:
             values = [np.empty((*c.shape[:-1], n_members), c.dtype) for c in chunks]
         for value, chunk in zip(values, chunks, strict=True):
             value[..., members] = chunk
-    known = {e: Expr(e.shape, MEMBER, value=v) for e, v in zip(shared, values, strict=True)}
+    # What one member has is a constant, so it can run in a program beside a larger ensemble.
+    varies = MEMBER if n_members > 1 else 0
+    known = {e: Expr(e.shape, varies, value=v) for e, v in zip(shared, values, strict=True)}
     return substitute(outputs, known)

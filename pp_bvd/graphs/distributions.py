@@ -2,17 +2,21 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean as pymc_mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.abstract import MeasurableOp
 from pymc.pytensorf import compile as compile_graph
+from pymc.pytensorf import find_rng_nodes
+from pytensor.graph.replace import clone_replace
 from scipy import special
 
 from pp_bvd.expressions import NODE, ROW, Array, Expr, Index, constant, kernels, select, walk
@@ -24,6 +28,7 @@ from pp_bvd.pooling.closed_forms.categorical import OrderedLogistic
 from pp_bvd.pooling.likelihood import Likelihood
 from pp_bvd.pooling.sampled import Sampled, plan_draws
 from pp_bvd.pooling.scored import Scored
+from pp_bvd.pooling.support import on_its_support
 
 # The op's parameters are not always the distribution's keywords. None marks one to skip.
 _KEYWORDS: dict[str, tuple[str | None, ...]] = {
@@ -90,7 +95,7 @@ class Distribution:
             except ValueError as error:
                 raise ShapeMismatchError(f"its parameters have shapes {shapes}") from error
         value = input_of((*ones, *event_shape), NODE)
-        return Lowering(self._sources | {self._value: lambda _: value})(self._logp).shape
+        return Lowering(self._sources | {self._value: partial(select, value)})(self._logp).shape
 
     def likelihood(
         self, shape: tuple[int, ...], index: Index, random_seed: Any = None
@@ -102,10 +107,13 @@ class Distribution:
             raise ShapeMismatchError(f"its parameters have shape {spanned}, its rows {row_shape}")
         if self.closed_form:
             return self._closed_form(index)
-        family = self._scored(shape, index)
-        if not event_shape:
-            return Likelihood(family, family.params)
         n_rows = max((len(each) for each in index if each is not None), default=1)
+        logp, y = self._scored(shape, index)
+        family = Scored(self.name, logp, y, is_discrete(self.rv), self._mean(y, shape, index))
+        if not event_shape:
+            if self.name == "CustomDist":
+                family = on_its_support(family, logp, y, n_rows, self.n_members)
+            return Likelihood(family, family.params)
         proposers, each = plan_draws(n_rows, self.n_members, int(np.prod(event_shape)))
         outcomes = self.draw(proposers, (each, *row_shape), random_seed)
         return Likelihood(
@@ -117,8 +125,8 @@ class Distribution:
         try:
             sample = compile_graph(
                 list(self.inputs),
-                change_dist_size(self.rv, size),
-                random_seed=np.random.default_rng(random_seed),
+                with_own_generators([change_dist_size(self.rv, size)])[0],
+                random_seed=int(np.random.default_rng(random_seed).integers(2**63)),
                 mode="FAST_COMPILE",
                 on_unused_input="ignore",
                 allow_input_downcast=True,
@@ -155,7 +163,8 @@ class Distribution:
         family = FAMILIES[self.closed_form]
         return Likelihood(family, family.parametrize(given))
 
-    def _scored(self, shape: tuple[int, ...], index: Index) -> Scored:
+    def _scored(self, shape: tuple[int, ...], index: Index) -> tuple[Expr, Expr]:
+        """A row's log density, and the placeholder for its outcome."""
         y, whole = input_of(shape[len(index) :], NODE | ROW), input_of(shape, NODE)
 
         def outcome(asked: Index) -> Expr:
@@ -167,21 +176,25 @@ class Distribution:
                 return y
             return select(whole, asked)
 
-        lower = Lowering(self._sources | {self._value: outcome})
-        logp = lower(self._logp, index)
+        logp = Lowering(self._sources | {self._value: outcome})(self._logp, index)
         if whole in walk([logp]):
             raise ValueError(
                 f"The log density of this {self.name} reads more than one row's outcome to score "
                 "a row, so the rows have no distributions of their own. Score them as one joint "
                 'observation (sum the logp), or use kind="linear".'
             )
+        return logp, y
+
+    def _mean(self, y: Expr, shape: tuple[int, ...], index: Index) -> Expr | None:
+        """PyMC's formula for the mean, if it has one. That of a VonMises is a direction."""
+        if self.name == "VonMises":
+            return None
         try:
             mean = pymc_mean(self.rv)
-            known = lower(mean, index[len(shape) - mean.ndim :])
+            known = self._lower(mean, index[len(shape) - mean.ndim :])
         except (NotImplementedError, UndefinedMomentException, ShapeMismatchError):
-            known = None
-        usable = known if known is not None and known.varies and known.shape == y.shape else None
-        return Scored(self.name, logp, y, is_discrete(self.rv), usable)
+            return None
+        return known if known.varies and known.shape == y.shape else None
 
 
 def _log_density(rv: Any, value: Any, name: str) -> Any:
@@ -193,6 +206,12 @@ def _log_density(rv: Any, value: Any, name: str) -> Any:
         raise ValueError(f"PyMC has no log density for this {name}: {error}") from error
     # PyMC's densities rely on these rewrites to stay finite in the tails.
     return rewritten(logp, "canonicalize", "stabilize")
+
+
+def with_own_generators(outputs: list[Any]) -> list[Any]:
+    """Compiling with a seed resets a graph's generators, which the user's model would share."""
+    fresh = {old: pytensor.shared(np.random.default_rng()) for old in find_rng_nodes(outputs)}
+    return list(clone_replace(outputs, fresh))
 
 
 def _components(rv: Any) -> list[Any]:
@@ -236,10 +255,3 @@ def _ordered_margins(p: Expr) -> Expr | None:
     expected = [list(range(1, p.size + 1)), list(range(p.size))]
     ends = (zero.fixed.tolist(), one.fixed.tolist())
     return inner.args[0] if steps == expected and ends == ([0], [1]) else None
-
-
-def as_counts(likelihood: Likelihood) -> Likelihood:
-    """The same log density, summed over the integers instead of integrated."""
-    family = object.__new__(Scored)
-    family.__dict__ = vars(likelihood.family) | {"discrete": True}
-    return replace(likelihood, family=family)

@@ -53,17 +53,25 @@ def build(
 ) -> Distribution:
     """``make(**given)``, where each parameter has a leading axis of rows."""
     keywords = list(inspect.signature(make).parameters.values())
-    if unknown := set(given) - {each.name for each in keywords if each.kind != each.VAR_KEYWORD}:
-        takes = [each.name for each in keywords if each.kind < each.VAR_POSITIONAL]
+    takes = [
+        each.name for each in keywords if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    # PyMC's own `dist` passes any other keyword on, only for it to fail far away.
+    open_ended = not inspect.ismethod(make) and any(k.kind == k.VAR_KEYWORD for k in keywords)
+    if (unknown := set(given) - set(takes)) and not open_ended:
         raise ValueError(f"This family takes {', '.join(takes)}, not {', '.join(sorted(unknown))}.")
     variables = {
-        name: pt.tensor(name, dtype="float64", shape=(None, *expr.shape))
-        for name, expr in given.items()
+        name: pt.TensorType("float64", (None, *expr.shape))(name) for name, expr in given.items()
     }
     try:
         rv = make(**variables)
     except (TypeError, ValueError) as error:
         raise ValueError(f"PyMC cannot build this family from {sorted(given)}: {error}") from error
+    if getattr(rv, "owner", None) is None:
+        raise TypeError(
+            f"`family` must return a PyMC distribution, such as pm.Weibull.dist(alpha, beta), not "
+            f"{type(rv).__name__}."
+        )
     inputs = {variables[name]: _by_row(expr, n_rows, n_members) for name, expr in given.items()}
     return Distribution(rv, inputs, n_members)
 

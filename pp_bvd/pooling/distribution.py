@@ -12,18 +12,22 @@ from pp_bvd.pooling.integration.members import Members
 from pp_bvd.pooling.integration.panels import ORDER, Panels
 from pp_bvd.pooling.integration.pool import MOMENT_DEPTH, integrate, settles
 from pp_bvd.pooling.integration.survey import survey
-from pp_bvd.pooling.weights import Params, count_rows
+from pp_bvd.pooling.weights import Params, average, count_rows
 
 _CHUNK = 2**14
 
 
 @dataclass(frozen=True)
 class Tabulated:
-    """Univariate pools, as their mass on the nodes of the integrator's panels."""
+    """Univariate pools, as their mass on the nodes of the integrator's panels, in order."""
 
     panels: Panels
     mass: Array
     discrete: bool
+    # For each row. A moment that does not exist is NaN or infinite. The support is (rows, 2).
+    mean: Array
+    variance: Array
+    support: Array
 
     def quantile(self, q: Array) -> Array:
         """``q`` and the result are (rows, points). A pool that does not exist gives NaN."""
@@ -47,7 +51,8 @@ class Tabulated:
                 for k in range(0, len(panels), _CHUNK)
             ]
             result[rows] = np.concatenate(found).reshape(len(rows), -1)
-        return result
+        ends = np.where(q == 0, self.support[:, :1], self.support[:, 1:])
+        return np.where((q == 0) | (q == 1), ends, result)
 
     def _cumulative(self) -> Array:
         density = self.panels.coefficients(self.mass, self.discrete)
@@ -84,9 +89,9 @@ class Tabulated:
         return np.asarray(first + np.clip(steps, 0, width - 1))
 
 
-def tabulate(members: Members) -> tuple[Panels, Array, Array, Array]:
-    """Panels and masses in order, and each row's mean and variance; NaN or inf if it has none."""
-    origin = np.nanmean(survey(members).anchors, 1)
+def tabulate(members: Members) -> Tabulated:
+    anchors = survey(members).anchors
+    origin = np.nanmean(anchors, 1)
 
     def powers(rows: Array, y: Array, _: Array) -> list[Array]:
         return [y - origin[rows, None], np.square(y - origin[rows, None])]
@@ -109,7 +114,25 @@ def tabulate(members: Members) -> tuple[Panels, Array, Array, Array]:
         masses.append(rule.mass[kept])
     joined = Panels.join(*tables)
     order = joined.order()
-    return joined[order], np.concatenate(masses)[order], mean, variance
+    joined, mass = joined[order], np.concatenate(masses)[order]
+    support = _support(members, anchors, joined, mass)
+    return Tabulated(joined, mass, members.family.discrete, mean, variance, support)
+
+
+def _support(members: Members, anchors: Array, panels: Panels, mass: Array) -> Array:
+    """On each side, the nearest anchor past the mass beyond which the pool is nil, or infinity."""
+    discrete, ends = members.family.discrete, []
+    y = panels.rule(discrete)[0]
+    for sign in (-1, 1):
+        last = np.full(members.n_rows, -np.inf)
+        np.maximum.at(last, panels.row, np.where(mass > 0, sign * y, -np.inf).max(1))
+        # A count's break may be written as the first value outside, or as the last one inside.
+        at = np.hstack([np.round(anchors) + k for k in (-1, 0, 1)]) if discrete else anchors
+        beyond = at + sign * (1 if discrete else 1e-9 * np.abs(at - sign * last[:, None]) + 1e-9)
+        nil = np.isneginf(average(members.logp(slice(None), beyond), members.weights)[..., 0])
+        end = np.where(nil & (sign * at >= last[:, None]), sign * at, np.inf).min(1)
+        ends.append(np.where(np.isfinite(last), sign * end, np.nan))
+    return np.stack(ends, 1)
 
 
 def rows_first(x: Array, n_rows: int) -> Array:

@@ -6,17 +6,21 @@ import numpy as np
 
 from pp_bvd.expressions import Array
 from pp_bvd.pooling.family import Family, Pooled
+from pp_bvd.pooling.integration.pool import IntegrationError
 from pp_bvd.pooling.special import gap
 from pp_bvd.pooling.weights import Params, average, count_rows, log_average, of_rows, uniform
 
 _CHUNK_CELLS = 2**17
 _BUDGET_CELLS = 2**28
+_BUDGET_DRAWS = 2**17
+# With fewer effective draws than this, their spread says nothing of their error.
+_FEWEST_DRAWS = 4
 
 
 def plan_draws(n_rows: int, n_members: int, event_size: int) -> tuple[Array, int]:
     """Which members propose outcomes, and how many each does, within a fixed amount of work."""
     total = _BUDGET_CELLS // (n_rows * max(n_members, 64) * event_size)
-    total = int(np.clip(total, 128, 2**18))
+    total = int(np.clip(min(total, _BUDGET_DRAWS // n_rows), 128, 2**16))
     proposers = np.unique(np.linspace(0, n_members - 1, min(n_members, 32)).astype(int))
     return proposers, -(-total // len(proposers))
 
@@ -54,9 +58,13 @@ class Sampled(Family):
             self._pool_row([of_rows(each, [row]) for each in params], of_rows(weights, [row]))
             for row in range(count_rows(weights, *params))
         ]
-        return Pooled(*(np.concatenate(part) for part in zip(*rows, strict=True)))
+        variance, divergences, noise, draws = (np.concatenate(x) for x in zip(*rows, strict=True))
+        if (poor := np.flatnonzero(draws < _FEWEST_DRAWS)).size:
+            raise IntegrationError(poor, np.ones(len(poor)))
+        return Pooled(variance, divergences, noise)
 
-    def _pool_row(self, params: Params, weights: Array) -> tuple[Array, Array, Array]:
+    def _pool_row(self, params: Params, weights: Array) -> tuple[Array, ...]:
+        """-log Z, the divergences, the squared sampling error, and the effective draws."""
         # As in the integrator, the mixture is the reference: its noise cancels the pool's.
         logs, surplus, spread = [], [], np.zeros((1, 1, weights.shape[-1]))
         for logp, proposal in self.score(params, weights.shape[-1]):
@@ -73,10 +81,11 @@ class Sampled(Family):
         log_ratio, extra = np.concatenate(logs), np.concatenate(surplus)
         pool, top = np.exp(log_ratio), log_ratio.max()
         if np.isneginf(top):
-            return np.full((1, 1, 1), np.inf), spread, np.zeros((1, 1, 1))
+            return np.full((1, 1, 1), np.inf), spread, np.zeros((1, 1, 1)), np.full(1, np.inf)
         scaled = np.exp(log_ratio - top)
         variance = np.logaddexp(0, np.log(extra.sum()) - top - np.log(scaled.sum()))
         noise = np.square((pool + extra) / (pool + extra).sum() - scaled / scaled.sum()).sum()
         spread /= max(pool.sum(), 1e-300)
         divergences = variance + spread - average(spread, weights)
-        return np.full((1, 1, 1), variance), divergences, np.full((1, 1, 1), noise)
+        draws = np.full(1, scaled.sum() ** 2 / np.square(scaled).sum())
+        return np.full((1, 1, 1), variance), divergences, np.full((1, 1, 1), noise), draws

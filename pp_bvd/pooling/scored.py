@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pp_bvd.expressions import NODE, Array, Expr, Program, constant, frontier, kernels, walk
+from pp_bvd.expressions.cheaper import cheaper
 from pp_bvd.pooling.family import Family
 from pp_bvd.pooling.integration.survey import Landmarks
 from pp_bvd.pooling.weights import Params
@@ -30,9 +31,10 @@ class Scored(Family):
         self, name: str, logp: Expr, y: Expr, discrete: bool, mean: Expr | None = None
     ) -> None:
         self.name, self.discrete, self.event_ndim = name, discrete, len(y.shape)
-        outputs = [logp] if mean is None else [logp, mean]
+        fast = cheaper(logp)
+        outputs = [logp, fast] if mean is None else [logp, fast, mean]
         self.params = [e for e in frontier(outputs, lambda e: not e.varies & NODE) if e.varies]
-        self._logp = Program([y, *self.params], [logp])
+        self._logp = Program([y, *self.params], [fast])
         self._mean = None if mean is None else self.params.index(mean)
         marks = ([], [], []) if y.shape else _landmarks(logp, discrete)
         self._marks = [Program(self.params, each) for each in marks]

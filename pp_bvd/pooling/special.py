@@ -6,6 +6,7 @@ from scipy import special
 from pp_bvd.expressions import Array
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+SMALL_GAP = 0.6
 _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 
@@ -13,6 +14,16 @@ def gap(x: Array) -> Array:
     """``exp(x) - 1 - x``, which is never negative."""
     result = np.expm1(x)
     result -= x
+    return result
+
+
+def small_gap(x: Array) -> Array:
+    """``gap`` to six digits within ``SMALL_GAP`` of zero. In float32 it is several times faster."""
+    result = x * (1 / 5040)
+    for factorial in (720, 120, 24, 6, 2):
+        result += 1 / factorial
+        result *= x
+    result *= x
     return result
 
 

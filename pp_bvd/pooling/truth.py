@@ -1,12 +1,14 @@
 """Expectations under a known truth q, or under the members themselves."""
 
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pp_bvd.expressions import Array
 from pp_bvd.pooling.closed_forms import ClosedForm
 from pp_bvd.pooling.distribution import draw_closed_form
+from pp_bvd.pooling.integration.compress import choose_pilot
 from pp_bvd.pooling.integration.members import Members
 from pp_bvd.pooling.integration.pool import MOMENT_DEPTH, Part, expect_by_member, integrate, settles
 from pp_bvd.pooling.integration.survey import survey
@@ -14,7 +16,7 @@ from pp_bvd.pooling.sampled import Sampled
 from pp_bvd.pooling.special import gap
 from pp_bvd.pooling.weights import average, log_average, of_rows
 
-_GUIDES = 8
+_GUIDES = 12
 _DRAWS = 4096
 
 
@@ -25,50 +27,71 @@ class CrossEntropies:
     noise: Array
     members: Array
     sampling_variance: Array | float = 0.0
+    # -E_q log of the linear pool is the weighted mean of these, which are the members' influences.
+    mixture: Array | None = None
 
 
-def cross_entropies(truth: Members, members: Members, of_mixture: bool = False) -> CrossEntropies:
-    """With ``of_mixture``, the members' linear pool is scored in their place."""
+def cross_entropies(truth: Members, members: Members, with_mixture: bool = False) -> CrossEntropies:
     family = members.family
-    if isinstance(family, ClosedForm) and type(truth.family) is type(family) and not of_mixture:
+    exact = None
+    if isinstance(family, ClosedForm) and type(truth.family) is type(family):
         divergences = family.divergence(truth.params, members.params)
         if not np.isnan(divergences).any() and _same_trials(truth, members):
             noise = family.entropy(truth.params)
             if noise is None:
                 noise = _by_quadrature(truth, truth, False).noise
-            return CrossEntropies(noise, noise + divergences)
-    if family.event_ndim:
-        return _by_sampling(truth, members, of_mixture)
-    return _by_quadrature(truth, members, of_mixture)
+            exact = CrossEntropies(noise, noise + divergences)
+    if exact and not with_mixture:
+        return exact
+    if not family.event_ndim:
+        return _by_quadrature(truth, members, with_mixture)
+    sampled = _by_sampling(truth, members, with_mixture)
+    if exact is None:
+        return sampled
+    mixture = exact.members - (sampled.members - sampled.mixture)
+    return replace(sampled, members=exact.members, mixture=mixture)
+
+
+def _mixture_logs(logp: Array, weights: Array) -> Array:
+    """The linear pool's log density, plus each member's pull on it, which averages zero."""
+    mixture = log_average(logp, weights)
+    return mixture + np.nan_to_num(np.expm1(logp - mixture), nan=0)
 
 
 def _same_trials(truth: Members, members: Members) -> bool:
     return members.family.name != "Binomial" or bool((truth.params[1] == members.params[1]).all())
 
 
-def _by_quadrature(truth: Members, members: Members, of_mixture: bool) -> CrossEntropies:
+def _by_quadrature(truth: Members, members: Members, with_mixture: bool) -> CrossEntropies:
     found = survey(members)
-    guides = np.linspace(0, members.count - 1, min(members.count, _GUIDES)).astype(int)
-    few = members.subset(guides[None, None])
+    if with_mixture and (found.jumping | found.bounded).any():
+        # A linear pool jumps wherever any member does.
+        found = survey(members, thorough=True)
+    guides = (
+        members if with_mixture else members.subset(choose_pilot(members, found.outermost, _GUIDES))
+    )
 
     def logs(rows: Array, y: Array, log_truth: Array) -> list[Array]:
-        return [log_truth[..., 0], few.logp(rows, y).mean(-1)]
+        logp, weights = guides.logp(rows, y), of_rows(guides.weights, rows)
+        pools = [average(logp, weights), *([log_average(logp, weights)] if with_mixture else [])]
+        # Measured from the truth, the test of the rule is a test of the bias.
+        return [each[..., 0] for each in (log_truth, *(log_truth - pool for pool in pools))]
 
     noise = np.empty((members.n_rows, 1, 1))
-    losses = np.empty((members.n_rows, 1, members.count))
+    losses = np.empty((1 + with_mixture, members.n_rows, 1, members.count))
     for part in integrate(truth, logs, MOMENT_DEPTH, extra_anchors=found.anchors):
         rule, some, done = part.rule, members.rows(part.rows), part.rule.converged
 
-        def score(rows: Array, y: Array, logp: Array, some: Members = some) -> Array:
-            return log_average(logp, of_rows(some.weights, rows)) if of_mixture else logp
+        def of_mixture(rows: Array, _: Array, logp: Array, some: Members = some) -> Array:
+            return _mixture_logs(logp, of_rows(some.weights, rows))
 
-        values = -expect_by_member(rule, some, score)
-        values[~settles(rule, np.abs(rule.statistics[:, 1])) | _lone_atoms(part, found.atoms)] = (
-            np.inf
-        )
+        for k, score in enumerate([lambda _, y, logp: logp, of_mixture][: len(losses)]):
+            values = -expect_by_member(rule, some, score)
+            endless = ~settles(rule, np.abs(rule.statistics[:, 1 + k]))
+            values[endless | _lone_atoms(part, found.atoms)] = np.inf
+            losses[k, part.rows[done]] = values[done]
         noise[part.rows[done], 0, 0] = -rule.total(rule.statistics[:, 0])[done]
-        losses[part.rows[done]] = values[done]
-    return CrossEntropies(noise, losses)
+    return CrossEntropies(noise, losses[0], mixture=losses[1] if with_mixture else None)
 
 
 def _lone_atoms(part: Part, others: Array) -> Array:
@@ -78,24 +101,46 @@ def _lone_atoms(part: Part, others: Array) -> Array:
     return part.rule.total((panels.is_atom & ~matched)[:, None]) > 0
 
 
-def _by_sampling(truth: Members, members: Members, of_mixture: bool) -> CrossEntropies:
-    results = []
-    for row in range(members.n_rows):
-        params = [of_rows(each, [row]) for each in truth.params]
-        if isinstance(truth.family, ClosedForm):
-            rng = np.random.default_rng(row)
-            y = np.moveaxis(draw_closed_form(truth.family, params, _DRAWS, rng), (0, 1), (-2, -1))[
-                ..., None
-            ]
-        else:
-            y = Sampled.outcomes(params)[..., :_DRAWS, :]
-        weights = of_rows(members.weights, [row])
-        log_truth = truth.family.logp(params, y)
-        logp = members.family.logp([of_rows(each, [row]) for each in members.params], y)
-        logp = log_average(logp, weights) if of_mixture else logp
-        noise = average(logp, weights).var(1, keepdims=True) / y.shape[-2]
-        results.append((-log_truth.mean(1, keepdims=True), -logp.mean(1, keepdims=True), noise))
-    return CrossEntropies(*(np.concatenate(each) for each in zip(*results, strict=True)))
+def _by_sampling(truth: Members, members: Members, with_mixture: bool) -> CrossEntropies:
+    rows = [
+        _sample_row(truth.rows(np.array([row])), members.rows(np.array([row])), with_mixture)
+        for row in range(members.n_rows)
+    ]
+    noise, losses, sampling, mixture = (np.concatenate(each) for each in zip(*rows, strict=True))
+    return CrossEntropies(noise, losses, sampling, mixture if with_mixture else None)
+
+
+def _sample_row(truth: Members, members: Members, with_mixture: bool) -> tuple[Array, ...]:
+    family, weights, noise = truth.family, members.weights, None
+    if isinstance(family, ClosedForm):
+        # Seeded by the row's own numbers, the draws do not depend on the block that it is in.
+        own = (*truth.params, *(x[..., :1] for x in members.params))
+        rng = np.random.default_rng([zlib.crc32(x.tobytes()) for x in own])
+        y = draw_closed_form(family, truth.params, _DRAWS, rng)
+        y, noise = np.moveaxis(y, (0, 1), (-2, -1))[..., None], family.entropy(truth.params)
+    else:
+        y = Sampled.outcomes(truth.params)[..., :_DRAWS, :]
+    log_truth, count = family.logp(truth.params, y), y.shape[-2]
+    sums, lines = np.zeros((3, 1, 1, members.count)), []
+    for some in members.chunks(count, y[..., 0, 0, 0].size):
+        ratio = members.family.logp(members.params, y[..., some, :]) - log_truth[:, some]
+        ratio = np.broadcast_to(ratio, (*ratio.shape[:-1], members.count))
+        parts = ratio, _mixture_logs(ratio, weights) if with_mixture else ratio, np.expm1(ratio)
+        sums += [each.sum(1, keepdims=True) for each in parts]
+        lines.append([average(each, weights).ravel() for each in parts])
+    (plain, mixed, control), (mean, mixture, extra) = sums / count, np.hstack(lines)
+    of_variance = np.var(mixture - mean)
+    if family.name == members.family.name and extra.var() < 0.05 and mean.mean() > -0.05:
+        # Each density ratio has a mean of one. Near the truth, it cancels most of the noise.
+        plain, mixed, mean = plain - control, mixed - control, mean - extra
+    if noise is None:
+        noise, mean = -log_truth.mean(1, keepdims=True), mean + log_truth.ravel()
+    return (
+        noise,
+        noise - plain,
+        np.full((1, 1, 1), (mean.var() + of_variance) / count),
+        noise - mixed,
+    )
 
 
 def reverse_divergences(truth: Members, members: Members) -> tuple[Array, Array]:

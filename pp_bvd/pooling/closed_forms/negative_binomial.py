@@ -6,6 +6,7 @@ Only R couples the count to a parameter. It is smooth in log alpha, so a table a
 alpha gives its mean over thousands of members, at every count.
 """
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,15 +43,11 @@ class NegativeBinomial(Named):
 
     def logp(self, params: Params, y: Array) -> Array:
         alpha, slope, intercept, rest = params
-        counts, which = np.maximum(y, 0), None
         if len(alpha) == 1:
             # Counts repeat, and the costly part depends on nothing else in a row.
-            counts, which = np.unique(counts[..., 0], return_inverse=True)
-            counts = counts[None, :, None]
-        total = counts + alpha
-        rising = (total - 0.5) * np.log1p(counts / alpha) + (stirling_rest(total) - rest)
-        rising -= counts + special.gammaln(counts + 1)
-        rising = rising if which is None else rising[0, which]
+            rising = kernels.at_distinct(partial(_rising, rest[0]), np.maximum(y, 0), alpha)
+        else:
+            rising = _rising(rest, np.maximum(y, 0), alpha)
         return within(is_count(y), rising + (times(y, slope) + intercept))
 
     def mean(self, params: Params) -> Array:
@@ -66,6 +63,14 @@ class NegativeBinomial(Named):
             integrated = super().pool(with_rows, of_rows(weights, rest))
             variance[rest], divergences[rest] = integrated.variance, integrated.divergences
         return Pooled(variance, divergences)
+
+
+def _rising(rest: Array, counts: Array, alpha: Array) -> Array:
+    """R, less log y!."""
+    total = counts + alpha
+    rising = (total - 0.5) * np.log1p(counts / alpha) + (stirling_rest(total) - rest)
+    rising -= counts + special.gammaln(counts + 1)
+    return rising
 
 
 def _sum_directly(params: Params, weights: Array) -> tuple[Array, Array]:

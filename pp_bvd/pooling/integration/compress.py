@@ -2,7 +2,9 @@
 
 As functions of the outcome, the members' log densities span only a few dimensions. A pilot of
 members shows which nodes pin those down. All members are scored at these nodes alone, and the
-pilot gets signed weights that reproduce their mean there, and so everywhere.
+pilot gets signed weights that reproduce their mean there, and so everywhere. Where each member has a
+kink of its own, the pilot serves only outside the stretch that holds the kinks, and matches the
+mean of the densities too.
 """
 
 from dataclasses import dataclass, replace
@@ -13,35 +15,28 @@ from pp_bvd.expressions import Array
 from pp_bvd.pooling.integration.members import Members
 from pp_bvd.pooling.integration.panels import ORDER, Panels
 from pp_bvd.pooling.integration.refine import TOLERANCE
-from pp_bvd.pooling.weights import average, heaviest, of_members, of_rows
+from pp_bvd.pooling.integration.survey import Survey
+from pp_bvd.pooling.special import gap
+from pp_bvd.pooling.weights import average, of_members, of_rows
 
-PILOT = 40
-_MAX_RANK = 28
-_CANDIDATES = 56
 # Norms are updated by subtraction, and recomputed after this many steps.
 _REFRESH = 4
 # Weights much larger than one mean that the pilot does not resemble the other members.
 _MAX_LEVERAGE = 30
+# How many of the pilot's members stand for the ways in which its pool may differ from the true one.
+_DIRECTIONS = 4
+# Members spread more widely than this differ more from any pilot than its own residuals show.
+_WIDE = 4e-3
+# Of the members least like the pilot, how many test the fit, and how many join the next pilot.
+_TESTED, _KEPT = 4, 24
 
 
-def choose_pilot(members: Members) -> Array:
-    """Members at even steps of weight, then those with the extremes of each parameter."""
-    weights = members.weights
-    extremes = []
-    for each in members.params:
-        if each.shape[-1] > 1 and each.dtype.kind == "f":
-            if not weights.all():
-                each = np.where(weights > 0, each, of_members(each, heaviest(weights)))
-            flat = each.reshape(-1, *each.shape[-3:])
-            extremes += [*flat.argmin(-1), *flat.argmax(-1)]
-    ends = np.hstack([np.broadcast_to(each, (members.n_rows, 1)) for each in extremes or [0]])
-    # Several parameters are often monotone in one another, and so share their extremes.
-    ends = ends[:, np.sort(np.unique(ends, axis=1, return_index=True)[1])][:, : PILOT // 3]
-    steps = (np.arange(PILOT - ends.shape[1]) + 0.5) / (PILOT - ends.shape[1])
-    even = np.array([np.searchsorted(line, steps) for line in np.cumsum(weights[:, 0], 1)])
-    chosen = np.hstack([np.broadcast_to(even, (members.n_rows, len(steps))), ends])[:, None]
-    # A parameter that is the same for all may point at a member that has no weight.
-    return np.where(of_members(weights, chosen) > 0, chosen, heaviest(weights))
+def choose_pilot(members: Members, unusual: Array, size: int) -> Array:
+    """Members at even steps of weight, and up to a third who are ``unusual``, last."""
+    unusual = unusual[:, : size // 3]
+    steps = (np.arange(size - unusual.shape[1]) + 0.5) / (size - unusual.shape[1])
+    even = np.array([np.searchsorted(line, steps) for line in np.cumsum(members.weights[:, 0], 1)])
+    return np.hstack([np.broadcast_to(even, (members.n_rows, len(steps))), unusual])[:, None]
 
 
 @dataclass(frozen=True)
@@ -52,109 +47,208 @@ class Compression:
     valid: Array
     # The pilot's log densities on the panels that it was fitted on.
     logp: Array
-    # For each row: an orthonormal basis in the pilot, the chosen nodes in that basis, and all
-    # members' centred log densities at those nodes.
-    basis: Array
-    triangle: Array
-    scores: Array
-
-    def expected_logp(self, in_pilot: Array) -> Array:
-        """Carry the pool's expectation of each pilot member's log density to all members."""
-        centred = in_pilot[:, 0] - in_pilot[:, 0].mean(-1, keepdims=True)
-        wanted = self.basis @ np.nan_to_num(centred, posinf=0, neginf=0)[..., None]
-        factors = np.linalg.solve(self.triangle.mT, wanted)
-        return np.asarray(factors.mT.astype(np.float32) @ self.scores, dtype=float)
+    # Each member's divergence from the pool, up to a constant for each row.
+    divergences: Array
+    # The members least like the pilot, as (rows, count).
+    outliers: Array
 
 
-def compress(members: Members, pilot: Members, panels: Panels) -> Compression:
+@dataclass(frozen=True)
+class _Grid:
+    """Each row's nodes side by side, with the pool of the pilot's typical members on them.
+
+    A member's ``spread`` is its log density less ``level``. Its divergence from that pool is the
+    mean of ``-spread``, and also of ``gap(spread)``. The second costs more, but can be taken over
+    part of the axis, and a kink hardly disturbs it.
+    """
+
+    y: Array
+    level: Array
+    masses: Array
+    # The masses outside the members' kinks, and the same times some ways for the pool to move.
+    smooth: Array
+    tilted: Array
+    kinked: bool
+
+    def features(self, spread: Array) -> Array:
+        """What the pilot can be made to match, as (rows, features, members)."""
+        return np.hstack([spread, gap(np.minimum(spread, 50))]) if self.kinked else spread
+
+    def targets(self, features: Array) -> Array:
+        """The sums of features whose means decide log Z."""
+        plain, curved = np.split(features, [self.y.shape[1]], 1)
+        sums = self.tilted @ plain
+        return np.hstack([sums, self.smooth[:, None] @ curved]) if self.kinked else sums
+
+
+def compress(members: Members, pilot: Members, panels: Panels, found: Survey) -> Compression:
     """``panels`` are sorted, and hold the mass."""
-    y, weight, _ = panels.rule(members.family.discrete)
-    logp = np.empty((*y.shape, PILOT))
+    size, lines = pilot.count, np.arange(members.n_rows)[:, None]
+    grid, logp, spread, valid = _lay_out(pilot, panels, found)
+    n_nodes, typical = grid.y.shape[1], spread[..., : 2 * size // 3]
+    squares = np.nan_to_num(np.vecdot(typical, typical), posinf=0) / typical.shape[-1]
+    variance = np.vecdot(grid.masses, squares) / 2
+    allowed = 2 * TOLERANCE * np.minimum(variance, _WIDE) + 1e-14
+    features = grid.features(spread)
+    targets = np.nan_to_num(grid.targets(features))
+
+    nodes = _spread_out((grid.smooth * squares) ** 0.25, size * 7 // 5)
+    candidates = np.hstack([nodes, nodes + n_nodes]) if grid.kinked else nodes
+    columns = _centred(features[lines, candidates])
+    columns *= np.sqrt(grid.smooth[lines, candidates % n_nodes])[..., None]
+    picks, basis, enough = _pivot(columns, nodes.shape[1], _centred(targets), variance, allowed)
+    picks, used = candidates[lines, picks], basis.any(-1)
+    chosen = features[lines, picks]
+    triangle = np.tril(_centred(chosen) @ basis.mT)
+    to_basis = np.linalg.inv(np.where(used[..., None], triangle, np.eye(used.shape[1])))
+    to_basis *= used[..., None]
+    centres = chosen.mean(-1, keepdims=True)
+    means, scores, unlike = _score(members, grid, picks, centres, to_basis)
+    weights = 1 / size + means @ basis
+    valid &= enough & (np.abs(weights).sum((1, 2)) < _MAX_LEVERAGE)
+    weights[~valid] = 1 / size
+    weights /= weights.sum(-1, keepdims=True)
+
+    # The fit says little of members unlike the pilot, so the least like it are scored in full.
+    outliers = _largest(unlike, _KEPT)
+    tested = outliers[:, None, :_TESTED]
+    theirs = members.subset(tested).logp(slice(None), grid.y) - grid.level[..., None]
+    theirs = grid.features(np.where(grid.masses[..., None] > 0, theirs, 0))
+    fitted = targets @ basis.mT @ (to_basis @ (theirs[lines, picks] - centres))
+    missed = np.abs(grid.targets(theirs) - targets.mean(-1, keepdims=True) - fitted).max(1)
+    shares = of_members(members.weights, tested)[:, 0]
+    valid &= np.where(shares > 0, missed * shares, 0).sum(1) < allowed / 2
+
+    # The divergences are from the fitted pool, and not from that of the typical members.
+    moved = grid.masses * np.exp(np.minimum(np.vecdot(spread, weights), 10))
+    own = -(moved / moved.sum(1, keepdims=True))[:, None] @ spread
+    if grid.kinked:
+        own += grid.masses[:, None] @ (spread + features[:, n_nodes:])
+    factors = np.nan_to_num(own, posinf=0, neginf=0) @ basis.mT
+    divergences = ((factors @ to_basis).astype(np.float32) @ scores).astype(float)
+    return Compression(replace(pilot, weights=weights), valid, logp, divergences, outliers)
+
+
+def _centred(x: Array) -> Array:
+    return np.asarray(x - x.mean(-1, keepdims=True))
+
+
+def _lay_out(pilot: Members, panels: Panels, found: Survey) -> tuple[_Grid, Array, Array, Array]:
+    """The grid, the pilot's log densities by panel, their spread by row, and the usable rows."""
+    y, weight, _ = panels.rule(pilot.family.discrete)
+    logp = np.empty((*y.shape, pilot.count))
     for part in pilot.chunks(len(y), ORDER):
         logp[part] = pilot.logp(panels.row[part], y[part])
-    mean = np.vecdot(logp, pilot.weights)
-    spread = logp - mean[..., None]
-    mass = np.abs(weight) * np.exp(mean)
-    unusable = ~np.isfinite(mean)
-    spread[unusable] = 0
-    lost = np.abs(weight[unusable]) * np.exp(logp[unusable].max(-1, initial=-np.inf))
-    valid = np.bincount(panels.row[np.nonzero(unusable)[0]], lost, members.n_rows) < 1e-12
-    # Each row's nodes side by side, then thinned to those that carry its variance.
-    slot = np.arange(len(y)) - np.searchsorted(panels.row, panels.row)
-    index = np.zeros((members.n_rows, slot.max() + 1, ORDER), int)
-    index[panels.row, slot] = np.arange(y.size).reshape(y.shape)
-    masses = np.zeros(index.shape)
-    masses[panels.row, slot] = mass
-    index, masses = index.reshape(len(index), -1), masses.reshape(len(index), -1)
+    n_typical = 2 * pilot.count // 3
+    # The unusual members have no say in the level, unless they rule an outcome out.
+    level = logp @ ((np.arange(pilot.count) < n_typical) / n_typical)
+    void = ~np.isfinite(level)
+    level[void] = -np.inf
+    lost = np.abs(weight[void]) * np.exp(logp[void].max(-1, initial=-np.inf))
+    usable = np.bincount(panels.row[np.nonzero(void)[0]], lost, pilot.n_rows) < 1e-12
+    index, present = _side_by_side(panels.row, pilot.n_rows)
+    masses = (np.abs(weight) * np.exp(level)).ravel()[index] * present
     masses /= masses.sum(1, keepdims=True)
-    spread = spread.reshape(-1, PILOT)
-    shares = np.nan_to_num(masses * np.vecdot(spread, spread)[index], posinf=0)
-    variance = shares.sum(1) / (2 * PILOT)
-    expected = (masses[:, None] @ spread[index])[:, 0]
-    thinned = _spread_out(shares**0.25)
-    index, masses = (np.take_along_axis(each, thinned, 1) for each in (index, masses))
-    columns = spread[index] * np.sqrt(masses)[..., None]
-    picks, basis, enough = _pivot(columns, np.nan_to_num(expected), variance)
-    nodes = np.take_along_axis(index, picks, 1)
-    used = basis.any(-1)
-    full, scores = _score(members, y.ravel()[nodes], used.sum(1))
-    triangle = np.where(used[..., None], np.tril(spread[nodes] @ basis.mT), np.eye(used.shape[1]))
-    shift = np.where(used, full - mean.ravel()[nodes], 0)
-    valid &= enough & np.isfinite(shift).all(1)
-    shift[~valid] = 0
-    weights = 1 / PILOT + np.linalg.solve(triangle, shift[..., None]).mT @ basis
-    weights /= weights.sum(-1, keepdims=True)
-    valid &= np.abs(weights).sum((1, 2)) < _MAX_LEVERAGE
-    weights[~valid] = 1 / PILOT
-    return Compression(replace(pilot, weights=weights), valid, logp, basis, triangle, scores)
+    masses[~(masses > 1e-300)] = 0
+    level = level.ravel()[index]
+    spread = logp.reshape(-1, pilot.count)[index]
+    spread -= level[..., None]
+    spread[masses == 0] = 0
+    rough = np.repeat(found.among_kinks(panels), ORDER)[index] & present
+    smooth = np.where(rough, 0, masses)[:, None]
+    turns = spread[..., : n_typical : n_typical // _DIRECTIONS + 1].mT
+    tilted = np.hstack([smooth, smooth * turns / 4])
+    grid = _Grid(y.ravel()[index], level, masses, smooth[:, 0], tilted, bool(rough.any()))
+    return grid, logp, spread, (usable | found.bounded) & ~found.jumping
 
 
-def _spread_out(importance: Array) -> Array:
+def _side_by_side(row: Array, n_rows: int) -> tuple[Array, Array]:
+    """The flat positions of each row's nodes, padded, and which of them are not padding."""
+    bounds = np.searchsorted(row, np.arange(n_rows + 1)) * ORDER
+    index = bounds[:-1, None] + np.arange(np.diff(bounds).max())
+    present = index < bounds[1:, None]
+    return index * present, present
+
+
+def _spread_out(importance: Array, count: int) -> Array:
     """Positions at even steps of cumulative importance."""
-    if importance.shape[1] <= _CANDIDATES:
+    if importance.shape[1] <= count:
         return np.broadcast_to(np.arange(importance.shape[1]), importance.shape)
     ladder = np.cumsum(importance, 1)
-    steps = ladder[:, -1:] * (np.arange(_CANDIDATES) + 0.5) / _CANDIDATES
+    steps = ladder[:, -1:] * (np.arange(count) + 0.5) / count
     return (ladder[:, None, :] < steps[..., None]).sum(-1)
 
 
-def _pivot(columns: Array, expected: Array, variance: Array) -> tuple[Array, Array, Array]:
-    """Gram-Schmidt on the nodes, largest first, until what is left cannot move log Z."""
-    lines = np.arange(len(columns))
-    allowed = (2 * TOLERANCE * variance + 1e-14) ** 2 * PILOT
-    picks = np.zeros((len(columns), _MAX_RANK), int)
-    basis = np.zeros((len(columns), _MAX_RANK, PILOT))
-    for rank in range(_MAX_RANK + 1):
+def _pivot(
+    columns: Array, n_plain: int, targets: Array, variance: Array, allowed: Array
+) -> tuple[Array, Array, Array]:
+    """Gram-Schmidt on the columns, largest first, until what is left cannot move log Z."""
+    n_rows, n_columns, size = columns.shape
+    lines, max_rank = np.arange(n_rows), size * 7 // 10
+    # The first columns are log densities, which move log Z less than a gap of the same size does.
+    priority = np.where(np.arange(n_columns) < n_plain, 0.1 * variance[:, None] + 1e-300, 1)
+    picks = np.zeros((n_rows, max_rank), int)
+    basis = np.zeros((n_rows, max_rank, size))
+    for rank in range(max_rank + 1):
         if rank % _REFRESH == 0:
             recent = basis[:, max(rank - _REFRESH, 0) : rank]
             columns -= (columns @ recent.mT) @ recent
             norms = np.vecdot(columns, columns)
-        # To first order log Z moves by the mean of the residual, and to second by its size.
-        left = np.vecdot(expected, expected) + np.minimum(variance + 1e-4, 1) * norms.sum(1)
+        # To first order log Z moves by what is left of the targets, and to second by the columns.
+        freedom = size - 1 - rank
+        left = np.sqrt(np.vecdot(targets, targets).sum(1) / freedom)
+        left += norms[:, :n_plain].sum(1) / freedom
         active = (left > allowed) & (norms.max(1) > 1e-28)
-        if (rank and not active.any()) or rank == _MAX_RANK:
+        if (rank and not active.any()) or rank == max_rank:
             break
-        picks[:, rank] = norms.argmax(1)
+        picks[:, rank] = (norms * priority).argmax(1)
         direction, earlier = columns[lines, picks[:, rank]], basis[:, :rank]
         # A second pass restores the orthogonality that a tiny residual has lost.
         for _ in range(2):
             direction -= (direction[:, None] @ earlier.mT @ earlier)[:, 0]
         direction /= np.linalg.norm(direction, axis=1, keepdims=True)
         direction[~active] = 0
+        # A row that is done stays done, though its freedom shrinks with the others' rank.
+        allowed = np.where(left <= allowed, np.inf, allowed)
         norms = np.maximum(norms - np.square(columns @ direction[..., None])[..., 0], 0)
-        expected -= np.vecdot(expected, direction)[:, None] * direction
+        targets -= (targets @ direction[..., None]) * direction[:, None]
         basis[:, rank] = direction
-    return picks[:, :rank], basis[:, :rank], left <= allowed
+    enough = left <= allowed
+    # Scoring all members would be wasted on a row that failed.
+    basis[~enough] = 0
+    return picks[:, :rank], basis[:, :rank], enough
 
 
-def _score(members: Members, y: Array, ranks: Array) -> tuple[Array, Array]:
-    """All members at each row's chosen nodes: their mean, and their distance from it."""
-    mean = np.zeros(y.shape)
-    scores = np.zeros((*y.shape, members.count), np.float32)
-    for rows in members.chunks(len(y), y.shape[1]):
+def _score(
+    members: Members, grid: _Grid, picks: Array, centres: Array, to_basis: Array
+) -> tuple[Array, Array, Array]:
+    """All members' mean in the pilot's basis, their features, and how far out each one lies."""
+    curved, nodes = np.divmod(picks, grid.y.shape[1])
+    y, level = (np.take_along_axis(each, nodes, 1) for each in (grid.y, grid.level))
+    ranks, level = to_basis.any(-1).sum(1), level[..., None]
+    means, unlike = np.zeros(centres.shape), np.zeros((len(y), members.count), np.float32)
+    scores = np.zeros((*picks.shape, members.count), np.float32)
+    centres = centres + np.where(curved[..., None], 0, level)
+    for rows in members.chunks(*picks.shape):
         if rank := ranks[rows].max():
-            logp = members.logp(rows, y[rows, :rank])
-            centre = average(logp, of_rows(members.weights, rows))
-            mean[rows, :rank] = centre[..., 0]
-            np.subtract(logp, centre, out=scores[rows, :rank], casting="same_kind")
-    return mean, scores
+            used, weights = (rows, slice(rank)), of_rows(members.weights, rows)
+            values = members.logp(rows, y[used])
+            if (which := curved[used] > 0).any():
+                values = values.copy()
+                values[which] = gap(np.minimum(values[which] - level[used][which], 50))
+            means[used] = average(values, weights) - centres[used]
+            np.subtract(values, centres[used], out=scores[used], casting="same_kind")
+            if not weights.all():
+                np.copyto(scores[used], 0, where=weights == 0)
+            # The later directions, being of higher order, are where an outlier shows.
+            places = to_basis[rows, rank // 2 : rank, :rank].astype(np.float32) @ scores[used]
+            unlike[rows] = np.einsum("rkm,rkm->rm", places, places) * weights[:, 0]
+    return (to_basis @ means).mT, scores, unlike
+
+
+def _largest(values: Array, count: int) -> Array:
+    """The position of the largest value in each of ``count`` stretches, largest first."""
+    width = -(-values.shape[1] // count)
+    starts = np.minimum(np.arange(count) * width, values.shape[1] - width)
+    best = np.stack([values[:, start : start + width].argmax(1) for start in starts], 1) + starts
+    return np.take_along_axis(best, np.argsort(-np.take_along_axis(values, best, 1), 1), 1)

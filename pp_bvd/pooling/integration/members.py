@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pp_bvd.expressions import Array
-from pp_bvd.pooling.weights import Params, count_rows, heaviest, of_members, of_rows
+from pp_bvd.pooling.weights import Params, count_rows, of_members, of_rows
 
 if TYPE_CHECKING:
     from pp_bvd.pooling.family import Family
@@ -43,10 +43,6 @@ class Members:
         params = [of_members(each, members) for each in self.params]
         weights = np.full((1, 1, members.shape[-1]), 1 / members.shape[-1])
         return Members(self.family, params, weights, self.n_rows)
-
-    def witness(self) -> Members:
-        """One member for each row. Its mass is known to be one."""
-        return self.subset(heaviest(self.weights))
 
     def logp(self, rows: Array | slice, y: Array) -> Array:
         """Each member's log density at ``y``, which has a line of nodes for each of ``rows``."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pp_bvd.expressions import Array
-from pp_bvd.pooling.integration.compress import PILOT, Compression, choose_pilot, compress
+from pp_bvd.pooling.integration.compress import choose_pilot, compress
 from pp_bvd.pooling.integration.members import Members
 from pp_bvd.pooling.integration.panels import ORDER, Panels
 from pp_bvd.pooling.integration.refine import Integrand, Rule, Statistic, refine
@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from pp_bvd.pooling.family import Family
 
 _SCOUTS = 4
+_PILOTS = (40, 120)
 # How far the mass must fall, in nats, before a tail is left out. Moments need more.
 DEPTH, MOMENT_DEPTH = 50, 400
 # The panels follow one member's mass, and a pool this far from it may lie outside them.
 _FAR_APART = 10
+_UNFELT = 1e-18
 
 
 class IntegrationError(ValueError):
@@ -41,7 +43,8 @@ class Part:
     rows: Array
     rule: Rule
     members: Members
-    compression: Compression | None = None
+    # All members' divergences from the pool up to a constant, if ``members`` only stand for them.
+    divergences: Array | None = None
 
 
 def integrate(
@@ -52,31 +55,32 @@ def integrate(
     extra_anchors: Array | None = None,
 ) -> Iterator[Part]:
     """Yield rules until every row has one, each stage costlier than the one before."""
-    rows = np.arange(members.n_rows)
-    can_compress = members.count >= 4 * PILOT and not linear
-    for stage in range(0 if can_compress else 1, 3):
+    rows, outliers = np.arange(members.n_rows), np.empty((members.n_rows, 0), int)
+    pilots = [size for size in _PILOTS if members.count >= 4 * size and not linear]
+    for pilot, thorough in [*((size, False) for size in pilots), (0, False), (0, True)]:
         some = members.rows(rows)
-        found = survey(some, thorough=stage == 2)
+        found = survey(some, thorough)
         if extra_anchors is not None:
             found = replace(found, anchors=np.hstack([found.anchors, extra_anchors[rows]]))
         integrand = Integrand(some, found, statistic and _renumbered(statistic, rows), linear)
-        if stage == 0 and found.kinked.all():
+        if pilot and found.jumping.all():
             continue
-        panels = first_panels(some, found, np.inf if stage == 2 else depth)
+        panels = first_panels(found, np.inf if thorough else depth, linear)
         if not len(panels.row):
             raise IntegrationError(rows, np.zeros(len(rows)))
-        if stage == 0:
-            part = _compressed(rows, integrand, panels)
+        if pilot:
+            part, outliers = _compressed(rows, integrand, panels, pilot, outliers)
         else:
-            if stage == 2:
+            if thorough:
                 panels = _finer(panels, some.family.discrete)
-            limit = 300 if stage == 1 else 3000 + 2 * len(panels.row) // len(rows)
+            limit = 3000 + 2 * len(panels.row) // len(rows) if thorough else 300
             part = Part(rows, refine(integrand, panels, limit), some)
         rule = part.rule
-        if stage < 2:
+        if not thorough:
             rule = replace(rule, converged=rule.converged & (rule.variance < _FAR_APART))
         yield replace(part, rule=rule)
         rows, masses = rows[~rule.converged], rule.reference_mass[~rule.converged]
+        outliers = outliers[~rule.converged]
         if not rows.size:
             return
     raise IntegrationError(rows, masses)
@@ -94,16 +98,22 @@ def _finer(panels: Panels, discrete: bool) -> Panels:
     return panels
 
 
-def _compressed(rows: Array, integrand: Integrand, panels: Panels) -> Part:
+def _compressed(
+    rows: Array, integrand: Integrand, panels: Panels, size: int, outliers: Array
+) -> tuple[Part, Array]:
+    """The pilot takes in ``outliers``, the members least like the one before. Also returns its own."""
     members, found = integrand.members, integrand.found
-    chosen = choose_pilot(members)
-    scouts = members.subset(chosen[..., :: PILOT // _SCOUTS])
+    chosen = choose_pilot(members, np.hstack([found.outermost, outliers]), size)
+    # The kinks and edges of a few members would draw panels that thousands do not need.
+    smooth = not (found.bounded.any() or found.among_kinks(panels).any())
+    scouts = members.subset(chosen[..., :: size // _SCOUTS]) if smooth else found.witness
     located = refine(Integrand(scouts, found), panels, 100)
-    compression = compress(members, members.subset(chosen), located.panels)
-    pilot = replace(integrand, members=compression.pilot)
-    rule = refine(pilot, located.panels, 200, compression.logp)
-    sound = rule.converged & located.converged & compression.valid & ~found.kinked
-    return Part(rows, replace(rule, converged=sound), compression.pilot, compression)
+    fit = compress(members, members.subset(chosen), located.panels, found)
+    rule = refine(
+        replace(integrand, members=fit.pilot, everyone=members), located.panels, 200, fit.logp
+    )
+    sound = rule.converged & located.converged & fit.valid
+    return Part(rows, replace(rule, converged=sound), fit.pilot, fit.divergences), fit.outliers
 
 
 def expect_by_member(
@@ -111,7 +121,7 @@ def expect_by_member(
 ) -> Array:
     """The rule's expectation of ``fn(rows, y, logp)``, for each row and member."""
     size = 1 + np.abs(np.nan_to_num(rule.statistics)).max(1, initial=0)
-    felt = (np.abs(rule.mass) * size > 1e-18).any(1)
+    felt = (np.abs(rule.mass) * size > _UNFELT).any(1)
     felt = np.flatnonzero(felt & rule.converged[rule.panels.row])
     sums = np.zeros((members.n_rows, members.count))
     for part in members.chunks(len(felt), ORDER):
@@ -119,8 +129,9 @@ def expect_by_member(
         rows, mass = rule.panels.row[panels], rule.mass[panels][:, None]
         values = fn(rows, rule.y[panels], members.logp(rows, rule.y[panels]))
         terms = mass @ values
-        if np.isnan(terms).any():
-            terms = mass @ np.where(mass.mT != 0, values, 0)
+        if not np.isfinite(terms).all():
+            # Far out, PyMC's log densities underflow to -inf where they should be finite.
+            terms = mass @ np.where(np.isfinite(values) | (np.abs(mass.mT) > _UNFELT), values, 0)
         first = np.flatnonzero(np.diff(rows, prepend=-1))
         sums[rows[first]] += np.add.reduceat(terms[:, 0], first)
     return sums[:, None]
@@ -130,15 +141,15 @@ def integrate_pool(family: Family, params: Params, weights: Array) -> tuple[Arra
     """-log Z for each row, and each member's divergence from the pool."""
     members = Members.of(family, params, weights)
     variance = np.empty((members.n_rows, 1, 1))
-    expected = np.zeros((members.n_rows, 1, members.count))
+    divergences = np.empty((members.n_rows, 1, members.count))
     for part in integrate(members):
-        done = part.rule.converged
-        values = expect_by_member(part.rule, part.members, lambda _, y, logp: logp)
-        if part.compression:
-            values = part.compression.expected_logp(values)
+        done, values = part.rule.converged, part.divergences
+        if values is None:
+            values = -expect_by_member(part.rule, part.members, lambda _, y, logp: logp)
         variance[part.rows[done], 0, 0] = part.rule.variance[done]
-        expected[part.rows[done]] = values[done]
-    return variance, (variance + average(expected, weights)) - expected
+        divergences[part.rows[done]] = values if done.all() else values[done]
+    divergences += variance - average(divergences, weights)
+    return variance, divergences
 
 
 def member_means(family: Family, params: Params) -> Array:

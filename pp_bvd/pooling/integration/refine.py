@@ -15,13 +15,17 @@ from pp_bvd.expressions import Array
 from pp_bvd.pooling.integration.members import Members
 from pp_bvd.pooling.integration.panels import ORDER, Panels, Table
 from pp_bvd.pooling.integration.survey import Survey
-from pp_bvd.pooling.weights import average, heaviest, of_members, of_rows
+from pp_bvd.pooling.special import SMALL_GAP, small_gap
+from pp_bvd.pooling.weights import average, of_rows
 
 # Bounds on the estimated error, which overstates the true one many times for a smooth density.
 TOLERANCE = 2e-5
 _ROUNDING = 2e-13
 _MASS_TOLERANCE = 3e-5
 _MAX_ROUNDS = 60
+_MANY = 256
+# Across a kink the probes read some thirty times the rule's error.
+_OVERSTATED = 10
 
 # From rows, their nodes and the members' log densities there, values whose means are wanted too.
 Statistic = Callable[[Array, Array, Array], list[Array]]
@@ -65,26 +69,33 @@ class Integrand:
     statistic: Statistic | None = None
     # Integrate the members' mixture in the place of their geometric mean.
     linear: bool = False
+    # The members that ``members`` stand for. No few can do so where each has a kink of its own.
+    everyone: Members | None = None
 
     def evaluate(self, panels: Panels, known: Array | None = None) -> Nodes:
-        members = self.members
+        rough = self.found.among_kinks(panels)
+        if self.everyone is None or not rough.any():
+            return self._evaluate(self.members, panels, known)
+        if rough.all():
+            return self._evaluate(self.everyone, panels, None)
+        nodes = Nodes.join(
+            self._evaluate(self.members, panels[~rough], None if known is None else known[~rough]),
+            self._evaluate(self.everyone, panels[rough], None),
+        )
+        return nodes[np.argsort(np.argsort(rough, stable=True))]
+
+    def _evaluate(self, members: Members, panels: Panels, known: Array | None) -> Nodes:
         y, weight, probes = panels.rule(members.family.discrete)
-        log_pool, mixture, witness = np.empty((3, *y.shape))
+        log_pool, mixture = np.empty((2, *y.shape))
+        witness = self.found.witness.logp(panels.row, y)[..., 0]
         statistics = []
-        signed = (members.weights < 0).any()
         for part in members.chunks(len(y), ORDER):
             rows = panels.row[part]
             logp = members.logp(rows, y[part]) if known is None else known[part]
             weights = of_rows(members.weights, rows)
-            log_pool[part] = average(logp, weights)[..., 0]
-            mixture[part] = np.vecdot(np.exp(logp), weights)
-            witness[part] = of_members(logp, heaviest(weights))[..., 0]
+            log_pool[part], mixture[part] = _pools(logp, weights)
             if self.statistic:
                 statistics.append(np.stack(self.statistic(rows, y[part], logp), 1))
-        if signed:
-            # Signed weights extrapolate wildly where no mass is; a geometric mean never exceeds
-            # the arithmetic one.
-            log_pool = np.fmin(np.nan_to_num(log_pool, nan=-np.inf), np.log(2 * np.abs(mixture)))
         if self.linear:
             log_pool = np.log(mixture)
         elif panels.is_atom.any():
@@ -97,17 +108,35 @@ class Integrand:
         return Nodes(y, weight, probes, log_pool, mixture, np.exp(witness), extra)
 
 
+def _pools(logp: Array, weights: Array) -> tuple[Array, Array]:
+    """The log of the members' geometric mean, and their arithmetic mean."""
+    mean = average(logp, weights)
+    if (weights < 0).any():
+        # Signed weights extrapolate wildly where no mass is; a geometric mean never exceeds the
+        # arithmetic one.
+        density, mean = np.exp(logp), mean[..., 0]
+        held = np.minimum(mean, np.log(4 * np.vecdot(density, np.abs(weights))))
+        return np.where(np.isfinite(mean), held, -np.inf), np.vecdot(density, weights)
+    if logp.shape[-1] >= _MANY and np.abs(logp[..., :8] - mean).max() < SMALL_GAP / 2:
+        spread = np.subtract(logp, mean, out=np.empty(logp.shape, np.float32), casting="same_kind")
+        if max(spread.max(), -spread.min()) < SMALL_GAP:
+            surplus = np.vecdot(small_gap(spread), weights.astype(np.float32)).astype(float)
+            return mean[..., 0], np.exp(mean[..., 0]) * (1 + surplus)
+    return mean[..., 0], np.vecdot(np.exp(logp), weights)
+
+
 def refine(
     integrand: Integrand, panels: Panels, max_panels: int, known: Array | None = None
 ) -> Rule:
     """``known`` holds the members' log densities on ``panels``, if they are at hand."""
     discrete, n_rows = integrand.members.family.discrete, integrand.members.n_rows
     nodes = integrand.evaluate(panels, known)
-    by_witness = integrand.found.jumping & (not integrand.linear)
+    by_witness = (integrand.found.jumping | integrand.found.bounded) & (not integrand.linear)
     for _ in range(_MAX_ROUNDS):
         order = panels.order()
         panels, nodes = panels[order], nodes[order]
         rule, excess = _judge(panels, nodes, by_witness)
+        excess[integrand.found.among_kinks(panels)] /= _OVERSTATED
         count = np.bincount(panels.row, minlength=n_rows)
         worst = np.zeros(n_rows)
         np.maximum.at(worst, panels.row, excess)

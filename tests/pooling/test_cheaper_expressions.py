@@ -1,0 +1,38 @@
+import mpmath
+import numpy as np
+import pytest
+from scipy import special
+
+from pp_bvd.expressions import MEMBER, NODE, ROW, Program, kernels, placeholder
+from pp_bvd.expressions.cheaper import cheaper
+from pp_bvd.pooling.special import SMALL_GAP, small_gap
+
+FORMULAS = {
+    "log of a product": lambda y, a: np.log(np.reciprocal(a) * y),
+    "power": lambda y, a: np.power(a * y, a),
+    "log1p": lambda y, a: np.log1p(a * y),
+    "gammaln of a sum": lambda y, a: special.gammaln(y + a),
+    "gammaln of a difference": lambda y, a: special.gammaln(a - y),
+}
+
+
+@pytest.mark.parametrize("a", [[0.5, 2.0, 3.3], [-2.0, 0.0, 1.0, np.inf]])
+@pytest.mark.parametrize("y", [[[1.0, 2.0], [2.0, 5.0]], [[-3.0, 0.0], [-1.0, np.inf]]])
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_rewrite_keeps_every_value(name, y, a):
+    inputs = [placeholder((), NODE | ROW), placeholder((), MEMBER)]
+    values = np.array(y)[..., None], np.array([[a]])
+    (found,) = Program(inputs, [cheaper(FORMULAS[name](*inputs))])(*values)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, FORMULAS[name](*values), 1e-14, 1e-15)
+
+
+def test_log1p_keeps_its_digits():
+    x = np.r_[np.geomspace(1e-300, 1e300, 200), -np.geomspace(1e-20, 0.999999, 50)]
+    np.testing.assert_allclose(kernels.log1p(x), [float(mpmath.log1p(v)) for v in x], 1e-15)
+
+
+def test_the_series_for_a_small_gap():
+    x = np.linspace(-SMALL_GAP, SMALL_GAP, 50, dtype=np.float32)
+    expected = [float(mpmath.expm1(v) - v) for v in x.tolist()]
+    np.testing.assert_allclose(small_gap(x), expected, 4e-6)

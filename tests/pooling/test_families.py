@@ -1,0 +1,64 @@
+"""Every univariate family against SciPy's densities on a dense grid."""
+
+import numpy as np
+import pytest
+from helpers import trace_of
+from pooling.catalogue import CATALOGUE, members, pool
+
+import pp_bvd as bvd
+from pp_bvd.pooling.integration import pool as integrator
+
+X = np.array([-1.0, 1.2])
+SMOOTH = ["StudentT", "Cauchy", "Gumbel", "Weibull", "SkewNormal", "LogLogistic", "NormalMixture"]
+ROUGH = ["Laplace", "AsymmetricLaplace", "CensoredLaplace", "GeneralisedNormal", "Pareto"]
+
+
+def variances(trace, model):
+    return bvd.decompose(trace, model=model).pointwise["variance"].values
+
+
+@pytest.mark.parametrize(("count", "spread"), [(5, 0.25), (200, 0.03)])
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_variance_and_error(name, count, spread):
+    entry = CATALOGUE[name]
+    trace, e, s = members(count, spread, X)
+    result = bvd.decompose(trace, model=entry.model(X)).pointwise
+    np.testing.assert_allclose(result["variance"], [pool(entry, each, s)[0] for each in e], 1e-4)
+    errors = -entry.logp(np.array(float(entry.outcome)), e, s).mean(1)
+    np.testing.assert_allclose(result["error"], errors, atol=1e-6)
+
+
+@pytest.mark.parametrize("spread", [0.02, 0.2])
+@pytest.mark.parametrize("name", [*SMOOTH, *ROUGH, "ZeroInflatedNegativeBinomial"])
+def test_a_pilot_stands_for_heavy_tailed_draws(name, spread, monkeypatch):
+    a, b, log_s = np.random.default_rng(1).standard_t(12, (3, 1, 1500)) * spread
+    trace = trace_of({"a": a, "b": b / 2 + 0.3, "s": np.exp(log_s)})
+    model = CATALOGUE[name].model(np.linspace(-2, 2, 8))
+    compressed = variances(trace, model)
+    monkeypatch.setattr(integrator, "_PILOTS", ())
+    np.testing.assert_allclose(compressed, variances(trace, model), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["StudentT", "Laplace", "Pareto"])
+def test_thousands_of_members_are_seldom_all_scored(name, monkeypatch):
+    trace, *_ = members(4000, 0.02, X)
+    nodes, logp = [], integrator.Members.logp
+
+    def counted(self, rows, y):
+        nodes.append(y.size * (self.count == 4000))
+        return logp(self, rows, y)
+
+    monkeypatch.setattr(integrator.Members, "logp", counted)
+    variances(trace, CATALOGUE[name].model(X))
+    assert 0 < sum(nodes) / len(X) < (90 if name == "Laplace" else 16)
+
+
+@pytest.mark.parametrize("name", ["Gumbel", "Weibull", "Logistic"])
+@pytest.mark.parametrize("count", [30, 600])
+def test_one_member_with_a_far_longer_tail(name, count):
+    entry = CATALOGUE[name]
+    trace, e, s = members(count, 0.01, X)
+    s[7] = 0.2 if name == "Weibull" else 12.0
+    trace["posterior"]["s"].values[0, 7] = s[7]
+    expected = [pool(entry, each, s)[0] for each in e]
+    np.testing.assert_allclose(variances(trace, entry.model(X)), expected, 1e-4)
