@@ -10,23 +10,17 @@ import xarray as xr
 
 from pp_bvd.analysis.scoring import NotANumberError, Preparer
 from pp_bvd.analysis.weighting import FEWEST_LOO_DRAWS, relative_efficiency
+from pp_bvd.arguments import one_of
 from pp_bvd.ensembles.blocks import Block, Tally, map_blocks
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_arrays import holds_predictions
 from pp_bvd.ensembles.resamples import RESAMPLED, Record
-from pp_bvd.ensembles.traces import group, listed
+from pp_bvd.ensembles.traces import group
 from pp_bvd.expressions import Array, Expr
 from pp_bvd.pooling.closed_forms import ClosedForm
 from pp_bvd.pooling.likelihood import Likelihood
 
 EVALUATIONS = ("in_sample", "loo", "out_of_bag")
-
-
-def one_of(name: str, value: Any, options: Any) -> str:
-    key = str(value).lower().replace("-", "_")
-    if key not in options:
-        raise ValueError(f"`{name}` must be one of {listed(options)}, not {value!r}.")
-    return key
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ def map_blocks(
 def _unintegrable(masses: Array) -> str:
     worst = masses[np.argmax(np.abs(np.nan_to_num(masses) - 1))]
     if abs(worst - 1) < 1e-4:
-        cause = "The density is too rough there to reach the required accuracy."
+        cause = "The density is too rough there, or the members too far apart, for the accuracy."
     else:
         cause = (
             f"A member's density adds up to {worst:.6g}, not 1. Check that its parameters are "

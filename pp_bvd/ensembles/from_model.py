@@ -14,14 +14,10 @@ from pp_bvd.ensembles.labels import Draws, Rows, positions
 from pp_bvd.ensembles.observations import line_up, relabelled
 from pp_bvd.ensembles.stored import own_dims, read, rounding
 from pp_bvd.ensembles.traces import choose_outcome, group, listed
-from pp_bvd.expressions import ROWS, Array, Expr, Index, Program, hoist
+from pp_bvd.expressions import Array, Expr, Index
 from pp_bvd.graphs import models
-from pp_bvd.graphs.distributions import Distribution, Input, as_counts
+from pp_bvd.graphs.distributions import Distribution, Input
 from pp_bvd.graphs.lowering import ShapeMismatchError
-from pp_bvd.pooling.integration.members import Members
-from pp_bvd.pooling.integration.pool import IntegrationError, integrate
-from pp_bvd.pooling.likelihood import Likelihood
-from pp_bvd.pooling.weights import uniform
 
 _ADVICE = (
     "Either this is not the model that made the trace, or its data changed since sampling. "
@@ -63,8 +59,6 @@ def from_model(
         likelihood = distribution.likelihood(targets.shape, ensemble.rows.index, seed)
     except ShapeMismatchError as error:
         raise ValueError(f"The trace does not fit {name!r}: {error}. {_ADVICE}") from None
-    if distribution.name == "CustomDist" and _sums_over_counts(likelihood, targets, shared):
-        likelihood = as_counts(likelihood)
     notes = [*ensemble.notes]
     if model.potentials:
         left_out = listed(each.name for each in model.potentials)
@@ -202,21 +196,3 @@ def _check_data(tree: xr.DataTree, model: Any) -> None:
             fewer = now.size < then.size or not shared.any()
             if fewer or not np.allclose(before, after, rtol=1e-5, atol=0, equal_nan=True):
                 raise ValueError(f"{name!r} differs between the model and the trace. {_ADVICE}")
-
-
-def _sums_over_counts(likelihood: Likelihood, targets: xr.DataArray, draws: Draws) -> bool:
-    """A CustomDist is a float unless told otherwise, even if its logp is a mass function."""
-    if likelihood.family.discrete or likelihood.family.event_ndim or (targets % 1 > 0).any():
-        return False
-    rows = np.arange(min(targets.size, 8))[:, None, None]
-    params = Program([ROWS], hoist(likelihood.params, draws.count))(rows)
-    first = [each[..., :1] for each in params]
-    for counts in (False, True):
-        family = as_counts(likelihood).family if counts else likelihood.family
-        try:
-            with np.errstate(all="ignore"):
-                list(integrate(Members.of(family, first, uniform(1))))
-        except IntegrationError:
-            continue
-        return counts
-    return False

@@ -13,8 +13,6 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.xtensor.basic import xtensor_from_tensor
-from pytensor.xtensor.type import XTensorType
 
 from pp_bvd.expressions import Array
 from pp_bvd.graphs.distributions import Distribution, Input
@@ -40,17 +38,25 @@ def refuse_minibatches(rv: Any) -> None:
         )
 
 
+def _has_dims(var: Any) -> bool:
+    return type(var.type).__name__ == "XTensorType"
+
+
 def detach(outputs: list[Any], inputs: Mapping[Any, Input]) -> tuple[list[Any], dict[Any, Input]]:
     """Copy a graph onto fresh tensor inputs, so that no rewrite can reach the user's model."""
     replacements, fresh = {}, {}
     for var, given in inputs.items():
         tensor = pt.TensorType(var.dtype, var.type.shape)(var.name)
-        labelled = isinstance(var.type, XTensorType)
-        replacements[var] = xtensor_from_tensor(tensor, var.type.dims) if labelled else tensor
+        replacements[var] = tensor
+        if _has_dims(var):
+            # Importing this warns on PyMC 5, unless the user has done so already.
+            from pytensor.xtensor.basic import xtensor_from_tensor
+
+            replacements[var] = xtensor_from_tensor(tensor, var.type.dims)
         fresh[tensor] = given
     copies = clone_replace(outputs, replacements, rebuild_strict=False)
-    if any(isinstance(var.type, XTensorType) for var in ancestors(copies)):
-        plain = [var.values if isinstance(var.type, XTensorType) else var for var in copies]
+    if any(map(_has_dims, ancestors(copies))):
+        plain = [var.values if _has_dims(var) else var for var in copies]
         copies = rewritten(plain, "lower_xtensor")
     return copies, fresh
 
@@ -103,7 +109,10 @@ def is_partial(rv: Any) -> bool:
 
 
 def censored_by_outcome(distribution: Distribution, observed: Array) -> bool:
-    """Whether censored rows have bounds of their own, and the others only a stand-in."""
+    """Whether censored rows have bounds of their own, and the others only a stand-in.
+
+    That is one number, or the outcome itself, shifted or stretched.
+    """
     node = distribution.rv.owner
     if not isinstance(node.op, pm.Censored.rv_type):
         return False
@@ -111,10 +120,18 @@ def censored_by_outcome(distribution: Distribution, observed: Array) -> bool:
     for bound in map(lower, node.inputs[1:]):
         if not bound.varies:
             values = np.broadcast_to(bound.fixed, observed.shape)
-            rest = np.unique(values[values != observed])
-            if len(rest) <= 1 and len(np.unique(values)) > 1:
+            free = values != observed
+            if len(np.unique(values)) > 1 and _is_affine(observed[free], values[free]):
                 return True
     return False
+
+
+def _is_affine(x: Array, y: Array) -> bool:
+    if len(np.unique(y)) <= 1:
+        return True
+    if len(np.unique(x)) < 3 or not np.isfinite([x, y]).all():
+        return False
+    return bool(np.allclose(np.polyval(np.polyfit(x, y, 1), x), y, rtol=1e-9, atol=0))
 
 
 def distribution_of(

@@ -324,6 +324,18 @@ def test_a_potential_or_total_size_is_refused():
                 bvd.decompose(trace)
 
 
+@pytest.mark.parametrize("bounds", ["infinite", "shifted", "doubled", "by design", "common"])
+def test_censoring_bounds_that_come_from_the_outcomes_are_noted(bounds):
+    t, event = np.array([1.0, 2, 4, 5, 5]), np.array([True, True, True, False, False])
+    stand_ins = {"infinite": np.inf, "shifted": t + 1, "doubled": 2 * t}
+    upper = (stand_ins | {"by design": [9, 3, 7, 5, 5], "common": 5})[bounds]
+    with pm.Model() as model:
+        lifetime = pm.Exponential.dist(pm.HalfNormal("rate"))
+        pm.Censored("y", lifetime, None, np.where(event, upper, t), observed=t)
+    result = bvd.decompose(trace_of({"rate": RNG(0).lognormal(0, 0.1, (1, 9))}), model=model)
+    assert any("set from the outcomes" in note for note in result.notes) == (bounds in stand_ins)
+
+
 def test_a_stored_deterministic_stands_in_for_dropped_variables():
     with pm.Model() as model:
         effect = pm.Deterministic("effect", pm.HalfNormal("tau") * pm.Normal("z", shape=3))

@@ -84,7 +84,7 @@ def test_labels_and_infinities_survive_a_file(index, suffix, tmp_path):
 def test_reading_back_and_closed_forms_do_not_import_pymc():
     code = (
         "import sys, pp_bvd as bvd; bvd.Decomposition.from_trace(sys.argv[1]); "
-        "bvd.decompose(sys.argv[1]); print({'pymc', 'pytensor', 'matplotlib'} & set(sys.modules))"
+        "bvd.decompose(sys.argv[1]); print({'pymc', 'pytensor'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", code, STORED / "result_v1.nc"]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"

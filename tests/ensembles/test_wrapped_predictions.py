@@ -171,7 +171,7 @@ def test_one_observation_and_vector_outcomes():
         (CODES % 2 + 2, "Categorical", {"p": P}, "Pass `classes=`"),
         (NAMES[CODES], "Categorical", {"p": P, "classes": list("xyz")}, "not among `classes`"),
         (CODES, "Categorical", {"p": 2 * P}, "add up to one"),
-        (Y, "Normal", {"mu": np.where(Y == Y[3], np.nan, MU), "sigma": 1}, "observation = 3"),
+        (Y, "Normal", {"mu": np.where(Y[3] == Y, np.nan, MU), "sigma": 1}, "observation = 3"),
     ],
 )
 def test_bad_predictions_name_the_cause(y, family, params, message):

@@ -19,6 +19,7 @@ _MOST_VECTORS = 8
 _MOST_SCALES = 12
 # A variable with no more entries than this may hold scales.
 _FEW = 4
+_SHORT = 20
 
 
 class Span(ABC):
@@ -170,6 +171,8 @@ def _scaled(
     members = _evenly(evidence.n_members, max(400, 4 * sum(map(len, blocks))))
     logp = evidence.at(evidence.stored, _evenly(evidence.n_rows, 256))[:, members].astype(float)
     logp = logp[np.isfinite(logp).all(1) & (np.ptp(logp, 1) > 0)]
+    # The log of a mass is often close to the exponential of the predictor.
+    logp = np.vstack([logp, np.log(-logp[(logp < 0).all(1)])])
     chosen = list(blocks)
     for k in standard[::-1][:_MOST_VECTORS]:
         rest = [each[:, members] for j, each in enumerate(chosen) if j != k]
@@ -181,7 +184,9 @@ def _scaled(
             own = linalg.qr((lines - lines @ others @ others.T).T, mode="economic")[0]
             losses.append(np.log(np.square(left - left @ own @ own.T).sum(1) + 1e-300).sum())
         chosen[k] = options[int(np.argmin(losses))]
-    return np.vstack(chosen)
+    # A short vector says little about its scale, and costs little to keep as it was too.
+    short = [blocks[k] for k in standard if chosen[k] is not blocks[k] and len(blocks[k]) <= _SHORT]
+    return np.vstack([*chosen, *short])
 
 
 def _evenly(total: int, most: int) -> Array:
