@@ -10,21 +10,16 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from pp_bvd.analysis import pool_blocks
 from pp_bvd.analysis.plan import Plan
 from pp_bvd.analysis.report import EVALUATIONS
-from pp_bvd.analysis.scoring import Preparer
-from pp_bvd.ensembles.blocks import Block, Tally
 from pp_bvd.ensembles.sources import load_ensemble, resolve_model
 from pp_bvd.ensembles.traces import as_tree
 from pp_bvd.expressions import ROWS, Array, Program, constant, select
-from pp_bvd.pooling.closed_forms import ClosedForm
-from pp_bvd.pooling.distribution import Tabulated, draw_closed_form, frozen, rows_first, tabulate
+from pp_bvd.pooling.distribution import Tabulated, draw_closed_form, frozen, rows_first
 from pp_bvd.pooling.family import Family
-from pp_bvd.pooling.integration.panels import Panels
 from pp_bvd.pooling.sampled import Sampled
-from pp_bvd.pooling.weights import average, log_average, of_rows
-
-_PANEL_FIELDS = ("row", "anchor", "sign", "near", "far")
+from pp_bvd.pooling.weights import of_rows
 
 
 def log_pool(
@@ -90,15 +85,18 @@ class LogPool:
 
     def __init__(self, plan: Plan, executor: Executor | None, progressbar: bool) -> None:
         assert plan.ensemble.likelihood
-        self._plan, self._rows = plan, plan.ensemble.rows
+        self._plan, self.rows = plan, plan.ensemble.rows
+        self.event_shape = plan.ensemble.event_shape
         self._run = partial(plan.run, progressbar=progressbar)
         self._family: Any = plan.ensemble.likelihood.family
         self._event_dims = [
             f"{self.var_name}_component_{k}" for k in range(self._family.event_ndim)
         ]
-        found = self._run(partial(_centre, plan.prepare), executor).rows
-        variance, closed = found.pop("variance"), found.pop("closed").all()
-        self._log_scale = np.where(np.isinf(variance), np.nan, variance)
+        found = self._run(partial(pool_blocks.centres, plan.prepare), executor).rows
+        # -log Z, by the rows' positions.
+        self.variances: Array = found.pop("variance")
+        self._log_scale = np.where(np.isinf(self.variances), np.nan, self.variances)
+        closed = found.pop("closed").all()
         self._centre = (
             [np.moveaxis(x, 0, -1)[..., None, None] for x in found.values()] if closed else None
         )
@@ -121,8 +119,8 @@ class LogPool:
         """The outcomes, unless the rows are new and have none."""
         if (targets := self._plan.ensemble.targets) is None:
             return None
-        (values,) = Program([ROWS], [targets])(np.arange(self._rows.count)[:, None, None])
-        return self._rows.label(rows_first(values, self._rows.count), self._event_dims)
+        (values,) = Program([ROWS], [targets])(np.arange(self.rows.count)[:, None, None])
+        return self.rows.label(rows_first(values, self.rows.count), self._event_dims)
 
     @property
     def params(self) -> xr.Dataset | None:
@@ -132,7 +130,7 @@ class LogPool:
         found = {}
         for name, values in self._family.keywords(self._centre).items():
             dims = [f"{name}_dim_{axis}" for axis in range(values.ndim - 3)]
-            found[name] = self._rows.label(rows_first(values, self._rows.count), dims)
+            found[name] = self.rows.label(rows_first(values, self.rows.count), dims)
         return xr.Dataset(found)
 
     def logp(self, y: ArrayLike | xr.DataArray | None = None) -> xr.DataArray:
@@ -149,11 +147,13 @@ class LogPool:
         if y is None:
             raise ValueError("These rows have no outcomes. Pass `y`.")
         values, extra = self._by_row(y)
-        n_rows, event_shape = self._rows.count, self._plan.ensemble.event_shape
+        n_rows, event_shape = self.rows.count, self.event_shape
         nodes = values.reshape(n_rows, -1, *event_shape)
         if self._centre is None:
             points = select(constant(nodes), (np.arange(n_rows), *[None] * (nodes.ndim - 1)))
-            found = self._run(partial(_mean_logp, self._plan.prepare), nodes=[points]).rows["logp"]
+            found = self._run(
+                partial(pool_blocks.mean_logps, self._plan.prepare), nodes=[points]
+            ).rows["logp"]
             result = found + self._log_scale[:, None]
         else:
             with np.errstate(all="ignore"):
@@ -164,12 +164,12 @@ class LogPool:
             # PyMC's formulas are finite between the integers too.
             result = np.where((flat != np.floor(flat)).any(-1), -np.inf, result)
         result = np.where(np.isnan(flat).any(-1), np.nan, result)
-        labelled = self._rows.label(result.reshape(n_rows, *extra.shape), extra.dims)
+        labelled = self.rows.label(result.reshape(n_rows, *extra.shape), extra.dims)
         return labelled.assign_coords(extra.coords).transpose(*extra.dims, ...)
 
     def _by_row(self, y: Any) -> tuple[Array, xr.DataArray]:
         """``y`` as (rows, *extra, *event), and the extra dimensions."""
-        rows, event_shape = self._rows, self._plan.ensemble.event_shape
+        rows, event_shape = self.rows, self.event_shape
         template = rows.label(np.zeros(rows.count))
         if hasattr(y, "to_xarray") and template.ndim == 1 and y.ndim == 1:
             labels = template.get_index(template.dims[0])
@@ -205,22 +205,26 @@ class LogPool:
     @cached_property
     def _table(self) -> dict[str, Array]:
         sampled = isinstance(self._family, Sampled)
-        work = partial(_importance if sampled else _tabulate, self._plan.prepare)
+        work = partial(
+            pool_blocks.importance_samples if sampled else pool_blocks.tables, self._plan.prepare
+        )
         return self._run(work, pace=None if sampled else Family).rows
 
     @cached_property
     def _tabulated(self) -> Tabulated:
-        panels = Panels(*(self._table[name] for name in _PANEL_FIELDS))
-        table = self._table
-        moments = (table[name] for name in ("mean", "spread", "support"))
-        return Tabulated(panels, table["mass"], self.discrete, *moments)
+        return pool_blocks.joined(self._table, np.arange(self.rows.count), self.discrete)
+
+    def _tabulate(self, rows: Array) -> Tabulated:
+        """Some rows alone, given sorted."""
+        found = self._run(partial(pool_blocks.tables, self._plan.prepare), rows=rows, pace=Family)
+        return pool_blocks.joined(found.rows, rows, self.discrete)
 
     def mean(self) -> xr.DataArray:
         """The mean; NaN where the tails are too heavy for one."""
         if self._centre is None:
-            return self._rows.label(self._table["mean"], self._event_dims)
-        mean = rows_first(self._family.mean(self._centre), self._rows.count)
-        return self._rows.label(np.array(mean), self._event_dims)
+            return self.rows.label(self._table["mean"], self._event_dims)
+        mean = rows_first(self._family.mean(self._centre), self.rows.count)
+        return self.rows.label(np.array(mean), self._event_dims)
 
     def std(self) -> xr.DataArray:
         """The standard deviation; infinite where the tails are too heavy for one."""
@@ -231,7 +235,7 @@ class LogPool:
             variance = np.array([each.diagonal() for each in covariances])
         else:
             variance = self._frozen.var()
-        return self._rows.label(np.sqrt(variance), self._event_dims)
+        return self.rows.label(np.sqrt(variance), self._event_dims)
 
     def quantile(self, q: ArrayLike) -> xr.DataArray:
         """The smallest outcome at which the distribution function reaches ``q``."""
@@ -240,18 +244,15 @@ class LogPool:
             raise ValueError("A vector outcome has no quantiles. Take those of `.sample(n)`.")
         if q.ndim > 1 or not ((q >= 0) & (q <= 1)).all():
             raise ValueError("`q` must be a probability, or a list of them.")
-        found = self._rows.label(
-            self._quantile(np.tile(q.ravel(), (self._rows.count, 1))), ["quantile"]
+        found = self.rows.label(
+            self._quantile(np.tile(q.ravel(), (self.rows.count, 1))), ["quantile"]
         )
         found = found.assign_coords(quantile=q.ravel()).transpose("quantile", ...)
         return found if q.ndim else found.squeeze("quantile")
 
     def _quantile(self, q: Array) -> Array:
-        if self._frozen is not None:
-            # For counts, SciPy puts the quantile at zero one step below the support.
-            return np.asarray(self._frozen.ppf(q.T).T + (self.discrete & (q == 0)))
-        with np.errstate(all="ignore"):
-            return self._tabulated.quantile(q)
+        known = self._tabulated if self._frozen is None else self._frozen
+        return _quantiles(known, q, self.discrete)
 
     def sample(
         self, n: int = 1, random_seed: int | np.random.Generator | None = None
@@ -267,21 +268,33 @@ class LogPool:
             pairs = zip(self._table["outcomes"], self._table["mass"], strict=True)
             values = np.array([rng.choice(outcomes, n, p=mass) for outcomes, mass in pairs])
         else:
-            values = self._quantile(rng.random((self._rows.count, n)))
-        return self._rows.label(values, ["sample", *self._event_dims]).transpose("sample", ...)
+            values = self._quantile(rng.random((self.rows.count, n)))
+        return self.rows.label(values, ["sample", *self._event_dims]).transpose("sample", ...)
 
     def atoms(self, row: int) -> Array:
         """The outcomes of a continuous row, by position, that hold mass of their own."""
         if self._centre is not None or self.discrete:
             return np.empty(0)
-        panels = self._tabulated.panels
-        return panels.anchor[(panels.row == row) & panels.is_atom]
+        panels = self._tabulate(np.array([row])).panels
+        return panels.anchor[panels.is_atom]
+
+    def outline(self, rows: Array, q: Array) -> tuple[Array, Array]:
+        """The means and the quantiles (rows, q) of some univariate rows, given by position."""
+        rows, which = np.unique(rows, return_inverse=True)
+        q = np.tile(np.asarray(q, dtype=float), (len(rows), 1))
+        centre = self._centre and [of_rows(each, rows) for each in self._centre]
+        known = centre and frozen(self._family, centre)
+        if known is None:
+            table = self._tabulate(rows)
+            return table.mean[which], _quantiles(table, q, self.discrete)[which]
+        mean = np.broadcast_to(known.mean(), rows.shape)
+        return mean[which], _quantiles(known, q, self.discrete)[which]
 
     def curves(self, rows: Array, y: Array, n_members: int = 30) -> Curves:
-        """Both pools and some members, for rows given by position, each at its own line of ``y``."""
-        lines = np.zeros(self._rows.count, int)
+        """Both pools and some members, for rows given by position, each at its line of ``y``."""
+        lines = np.zeros(self.rows.count, int)
         lines[rows] = np.arange(len(rows))
-        work = partial(_curves, self._plan.prepare, n_members)
+        work = partial(pool_blocks.curves, self._plan.prepare, n_members)
         found = self._run(
             work, rows=np.asarray(rows), nodes=[select(constant(y), (lines, None))]
         ).rows
@@ -293,77 +306,15 @@ class LogPool:
         form = "in closed form" if self._centre is not None else "by integration"
         return (
             f"Logarithmic opinion pool of {self.var_name!r} ({self.family}), {form}\nFrom "
-            f"{self._plan.description}, for {self._rows.count:,} observations, "
+            f"{self._plan.description}, for {self.rows.count:,} observations, "
             f"{EVALUATIONS[self._plan.evaluate]}."
         )
 
 
-def _centre(prepare: Preparer, block: Block) -> Tally:
-    members, n_rows = prepare(block)[0].members, len(block["rows"][0])
-    family, params, weights = members.family, members.params, members.weights
-    closed = isinstance(family, ClosedForm) and family.has_closed_form(params, weights)
-    found = {"variance": rows_first(family.pool(params, weights).variance, n_rows)}
-    found["closed"] = np.full(n_rows, closed)
-    if isinstance(family, ClosedForm):
-        found |= {
-            str(k): rows_first(x, n_rows) for k, x in enumerate(family.centre(params, weights))
-        }
-    return Tally(found)
-
-
-def _at_nodes(prepare: Preparer, block: Block) -> Any:
-    """Row by row, the members' log densities at the block's nodes, and their weights."""
-    members, nodes = prepare(block)[0].members, np.moveaxis(block["nodes"][0][..., 0, :], 0, -2)
-    for row in range(members.n_rows):
-        params = [of_rows(each, [row]) for each in members.params]
-        logp = members.family.logp(params, of_rows(nodes, [row]))
-        yield (
-            np.broadcast_to(logp, (1, nodes.shape[-2], members.count)),
-            of_rows(members.weights, [row]),
-        )
-
-
-def _mean_logp(prepare: Preparer, block: Block) -> Tally:
-    return Tally(
-        {"logp": np.array([average(*each)[0, :, 0] for each in _at_nodes(prepare, block)])}
-    )
-
-
-def _curves(prepare: Preparer, n_members: int, block: Block) -> Tally:
-    parts = []
-    for logp, weights in _at_nodes(prepare, block):
-        count = min(n_members, logp.shape[-1])
-        shown = np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count)
-        pools = {
-            "logp": average(logp, weights)[..., 0],
-            "linear": log_average(logp, weights)[..., 0],
-        }
-        parts.append(Tally(pools | {"members": logp[..., shown]}))
-    return Tally.join(parts)
-
-
-def _tabulate(prepare: Preparer, block: Block) -> Tally:
-    found = tabulate(prepare(block)[0].members)
-    table = {name: getattr(found.panels, name) for name in _PANEL_FIELDS}
-    table["row"] = block["rows"][0][found.panels.row, 0, 0]
-    table |= {"mean": found.mean, "spread": found.variance, "support": found.support}
-    return Tally(table | {"mass": found.mass})
-
-
-def _importance(prepare: Preparer, block: Block) -> Tally:
-    members, parts = prepare(block)[0].members, []
-    for row in range(members.n_rows):
-        params, weights = (
-            [of_rows(x, [row]) for x in members.params],
-            of_rows(members.weights, [row]),
-        )
-        scores = members.family.score(params, members.count)
-        logs = np.concatenate([(average(logp, weights) - q).ravel() for logp, q in scores])
-        mass = np.exp(logs - logs.max())
-        mass /= mass.sum()
-        outcomes = params[-1][..., 0, 0, 0]
-        mean = np.tensordot(mass, outcomes, 1)
-        spread = np.tensordot(mass, np.square(outcomes - mean), 1)
-        found = {"outcomes": outcomes, "mass": mass, "mean": mean, "spread": spread}
-        parts.append(Tally({name: each[None] for name, each in found.items()}))
-    return Tally.join(parts)
+def _quantiles(pools: Any, q: Array, discrete: bool) -> Array:
+    """Of tabulated pools, or of SciPy's distributions. ``q`` is (rows, points)."""
+    if isinstance(pools, Tabulated):
+        with np.errstate(all="ignore"):
+            return pools.quantile(q)
+    # For counts, SciPy puts the quantile at zero one step below the support.
+    return np.asarray(pools.ppf(q.T).T + (discrete & (q == 0)))

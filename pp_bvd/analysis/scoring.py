@@ -87,8 +87,9 @@ class Preparer:
         gaps = disagreement(logp, stored, self.family, params, y, self.rounding)
         if gaps.any():
             raise RowError(
-                f"The {self.family.name} log-likelihood does not match the trace's `log_likelihood` "
-                f"group: it is off by up to {gaps.max():.3g} at {{rows}}. {self.advice}",
+                f"The {self.family.name} log-likelihood does not match the trace's "
+                f"`log_likelihood` group: it is off by up to {gaps.max():.3g} at {{rows}}. "
+                f"{self.advice}",
                 rows[gaps > 0],
             )
         return with_impossible(logp, stored)
@@ -194,7 +195,7 @@ def _remainder(split: Split) -> dict[str, Array]:
 
 
 def _influence(term: Term, weights: Array, n_rows: int) -> Array:
-    """Each member's pull on the total. The mean of this series has the total's Monte Carlo error."""
+    """Each member's pull on the total. Their mean has the total's Monte Carlo error."""
     n_members = weights.shape[-1]
     if term.influence is None:
         return np.zeros(n_members)

@@ -34,7 +34,7 @@ def _rewrite(fn: Any, args: tuple[Expr, ...], log: Callable[[Expr], Expr]) -> Ex
     if fn is np.power and args[1].varies:
         base, exponent = args
         by_logs = np.exp(exponent * log(base))
-        return elementwise(kernels.where, np.greater(base, 0.0), by_logs, np.power(base, exponent))
+        return elementwise(kernels.where, base > 0.0, by_logs, np.power(base, exponent))
     if fn is special.gammaln and args[0].fn in (np.add, np.subtract) and (parts := _parts(args[0])):
         outcome, shared = parts
         if not shared.varies & ROW and not outcome.shape and not shared.shape:
@@ -61,5 +61,5 @@ def _log(x: Expr) -> Expr:
         outcome, factor = parts
         log_factor = -np.log(factor.args[0]) if factor.fn is np.reciprocal else np.log(factor)
         apart = np.log(outcome) + log_factor
-        return elementwise(kernels.where, np.greater(factor, 0.0), apart, np.log(x))
+        return elementwise(kernels.where, factor > 0.0, apart, np.log(x))
     return elementwise(np.log, x)

@@ -1,7 +1,7 @@
 """Run expressions, and split them into stages that run at different rates."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ class Program:
         def is_taken(branch: _Branch) -> bool:
             if branch not in taken:
                 condition = values[branch[0]]
-                taken[branch] = condition.any() if branch[1] else not condition.all()
+                taken[branch] = bool(condition.any() if branch[1] else not condition.all())
             return taken[branch]
 
         with np.errstate(all="ignore"):
@@ -92,7 +92,8 @@ def _guards(steps: dict[Any, int], outputs: list[int]) -> dict[int, tuple[_Branc
             path = guards[slot]
             if fn is kernels.where and position:
                 path = (*path, (args[0], position == 1))
-            guards[arg] = tuple(commonprefix([guards.get(arg, path), path]))
+            pairs = zip(guards.get(arg, path), path, strict=False)
+            guards[arg] = tuple(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     return guards
 
 

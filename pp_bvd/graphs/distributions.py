@@ -51,9 +51,9 @@ _KEYWORDS: dict[str, tuple[str | None, ...]] = {
 }
 _NAMES = {type(getattr(pm, name).rv_op): name for name in _KEYWORDS}
 _CLASSES = {
-    cls.rv_type: name
+    op: name
     for name, cls in reversed(vars(pm.distributions).items())
-    if isinstance(cls, type) and isinstance(getattr(cls, "rv_type", None), type)
+    if isinstance(cls, type) and isinstance(op := getattr(cls, "rv_type", None), type)
 } | _NAMES
 
 
@@ -169,7 +169,7 @@ class Distribution:
 
         def outcome(asked: Index) -> Expr:
             own_row = all(
-                mine is not None and (n == 1 or np.array_equal(mine, theirs))
+                mine is not None and (n == 1 or np.array_equal(mine, np.asarray(theirs)))
                 for mine, theirs, n in zip(asked, index, shape, strict=False)
             )
             if own_row and all(each is None for each in asked[len(index) :]):
@@ -186,9 +186,7 @@ class Distribution:
         return logp, y
 
     def _mean(self, y: Expr, shape: tuple[int, ...], index: Index) -> Expr | None:
-        """PyMC's formula for the mean, if it has one. That of a VonMises is a direction."""
-        if self.name == "VonMises":
-            return None
+        """PyMC's formula for the mean, if it has one."""
         try:
             mean = pymc_mean(self.rv)
             known = self._lower(mean, index[len(shape) - mean.ndim :])

@@ -1,6 +1,7 @@
 """The pool as a distribution: its moments, quantiles and draws."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class Tabulated:
         bounds = np.searchsorted(row, np.arange(len(q) + 1))
         result = np.full(q.shape, np.nan)
         chosen, rest, rows = [], [], []
-        for k, (start, stop) in enumerate(zip(bounds[:-1], bounds[1:], strict=True)):
+        for k, (start, stop) in enumerate(pairwise(bounds)):
             held = start + np.flatnonzero(share[start:stop] > 0)
             if held.size:
                 ends = np.cumsum(share[held])

@@ -56,7 +56,15 @@ class Scored(Family):
         )
 
     def mean(self, params: Params) -> Array:
-        return super().mean(params) if self._mean is None else params[self._mean]
+        if self._mean is not None and self.event_ndim:
+            return params[self._mean]
+        if self._mean is not None:
+            # Some of PyMC's formulas are wrong, or give a direction. One member a row tests them.
+            known, tested = params[self._mean], super().mean([x[..., :1] for x in params])
+            scale = np.abs(known[..., :1]) + known.std(-1, keepdims=True)
+            if not (np.abs(known[..., :1] - tested) > 1e-5 * scale + 1e-12).any():
+                return known
+        return super().mean(params)
 
 
 def _landmarks(logp: Expr, discrete: bool) -> tuple[list[Expr], list[Expr], list[Expr]]:

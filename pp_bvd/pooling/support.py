@@ -31,7 +31,7 @@ def on_its_support(family: Scored, logp: Expr, y: Expr, n_rows: int, n_members: 
             continue
         tried = family
         if discrete != family.discrete or np.isfinite(low):
-            inside = np.greater_equal(y, low) & np.less_equal(y, high)
+            inside = (y >= low) & (y <= high)
             tried = Scored(
                 family.name, elementwise(kernels.where, inside, logp, -np.inf), y, discrete
             )

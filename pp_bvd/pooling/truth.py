@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,8 @@ def _by_quadrature(truth: Members, members: Members, with_mixture: bool) -> Cros
         def of_mixture(rows: Array, _: Array, logp: Array, some: Members = some) -> Array:
             return _mixture_logs(logp, of_rows(some.weights, rows))
 
-        for k, score in enumerate([lambda _, y, logp: logp, of_mixture][: len(losses)]):
+        scores: list[Any] = [lambda _, y, logp: logp, of_mixture]
+        for k, score in enumerate(scores[: len(losses)]):
             values = -expect_by_member(rule, some, score)
             endless = ~settles(rule, np.abs(rule.statistics[:, 1 + k]))
             values[endless | _lone_atoms(part, found.atoms)] = np.inf
@@ -176,5 +178,5 @@ def reverse_divergences(truth: Members, members: Members) -> tuple[Array, Array]
 
 
 def _own(log_ratio: Array) -> Array:
-    """``r log r - r + 1``. The last two terms add up to nothing, and keep it from going negative."""
+    """``r log r - r + 1``. The last two terms add up to nothing, and keep it positive."""
     return np.where(log_ratio > -700, np.exp(log_ratio) * gap(-log_ratio), 1)

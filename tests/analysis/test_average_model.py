@@ -52,8 +52,12 @@ def test_every_method_against_a_dense_grid(name, count):
     assert (y[at - slack] <= quantiles).all() and (quantiles <= y[at + slack]).all()
     np.testing.assert_allclose(found.quantile([0, 1]).T, [SUPPORTS[name]] * 2)
     draws = found.sample(4000, random_seed=0).values[:, 1]
-    shares = [(draws <= each).mean() - mass[y <= each].sum() for each in quantiles]
-    assert np.abs(shares).max() < 0.035
+    assert ((draws[:, None] < quantiles).mean(0) < q + 0.025).all()
+    assert ((draws[:, None] <= quantiles).mean(0) > q - 0.025).all()
+    means, outlined = found.outline(np.array([1, 1]), q)
+    np.testing.assert_allclose(means, mass @ y, 1e-5)
+    np.testing.assert_allclose(outlined, [quantiles] * 2, 1e-6)
+    assert found.variances[1] == pytest.approx(variance, 1e-4)
     assert found.discrete == entry.discrete
     assert tuple(found.atoms(1)) == entry.atoms
     assert (found.params is None) == ("integration" in repr(found))

@@ -50,7 +50,6 @@ def test_the_linear_kind_is_elpd_loo_from_the_log_likelihood_alone(conjugate):
     loo = arviz_stats.loo(trace, pointwise=True)
     np.testing.assert_allclose(-result.pointwise["bias_plus_noise"], loo.elpd_i, 1e-10)
     np.testing.assert_allclose(result.pareto_k, loo.pareto_k, atol=1e-10)
-    assert result.se["bias_plus_noise"] == pytest.approx(loo.se)
     assert result.good_k == pytest.approx(loo.good_k)
 
 

@@ -67,6 +67,7 @@ def test_means_without_a_formula_are_integrated(name):
     ("given", "kind", "message"),
     [
         ({"family": "Cauchy", "alpha": [[0], [1]], "beta": 1}, "squared", "no finite mean"),
+        ({"family": "StudentT", "nu": [[4], [0.8]], "mu": 0, "sigma": 1}, "squared", "no finite"),
         ({"family": "Poisson", "mu": [[1], [2]]}, "zero_one", "Poisson has none"),
         ({"point": [[0.5], [1]]}, "zero_one", "needs class labels"),
         ({"point": [[0.5], [1]]}, "log", "no density"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from helpers import trace_of
 from scipy import special, stats
 
@@ -401,7 +402,7 @@ CATALOGUE = {
             e,
             1.5 * s,
             logp=lambda y, e, power: (
-                pm.math.log(power / 2) - pm.math.gammaln(1 / power) - pm.math.abs(y - e) ** power
+                pm.math.log(power / 2) - pt.gammaln(1 / power) - pm.math.abs(y - e) ** power
             ),
         ),
         lambda e, s: stats.gennorm(1.5 * s, e),

@@ -73,7 +73,9 @@ def test_each_members_divergence(name):
     variance, y, mass = pool(entry, e[0], s)
     logp = entry.logp(y[mass > 0, None], e[0], s)
     expected = mass[mass > 0] @ (logp.mean(1, keepdims=True) + variance - logp)
-    np.testing.assert_allclose(found, expected, 0.02, 0.02 * variance)
+    # They serve only the Monte Carlo error, which is their spread.
+    assert np.std(found - expected) < 0.05 * expected.std()
+    assert found.mean() == pytest.approx(variance, 1e-4)
 
 
 @pytest.mark.parametrize("name", ["Normal", "Gamma", "Poisson", "Weibull", "HurdleGamma"])

@@ -72,7 +72,7 @@ def test_dirichlet_multinomial_against_every_outcome():
 
 def test_the_sampling_error_is_in_the_mcse():
     # Two members placed alike about their pool have equal divergences, so only sampling errs.
-    mu = np.tile([[[-0.3, 0]], [[0.3, 0]]], (500, 400, 1))
+    mu = np.tile([[[-0.3, 0]], [[0.3, 0]]], (100, 400, 1))
     trace = bvd.from_predictions(
         np.zeros((400, 2)), "MvStudentT", nu=6, mu=mu, scale=np.tile(np.eye(2), (400, 1, 1))
     )

@@ -1,6 +1,5 @@
 """The Gamma, and the families that are built from it."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -99,7 +98,7 @@ class Dirichlet(ClosedForm):
 
     def parametrize(self, given: dict[str, Any]) -> list[Expr]:
         a = given["a"]
-        total = apply(partial(np.sum, axis=0), a, shape=())
+        total = apply(np.add.reduce, a, shape=())
         return [a, total, elementwise(stirling_rest, a), elementwise(stirling_rest, total)]
 
     def logp(self, params: Params, y: Array) -> Array:

@@ -1,6 +1,7 @@
 """The negative binomial. It has no closed form, but its log mass separates.
 
-    log p(y) = R(y, alpha) - log y! + y * slope + intercept,    R = sum over j < y of log(1 + j/alpha)
+    log p(y) = R(y, alpha) - log y! + y * slope + intercept
+    R(y, alpha) = sum over j < y of log(1 + j / alpha)
 
 Only R couples the count to a parameter. It is smooth in log alpha, so a table at a few values of
 alpha gives its mean over thousands of members, at every count.

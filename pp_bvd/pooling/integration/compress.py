@@ -2,9 +2,9 @@
 
 As functions of the outcome, the members' log densities span only a few dimensions. A pilot of
 members shows which nodes pin those down. All members are scored at these nodes alone, and the
-pilot gets signed weights that reproduce their mean there, and so everywhere. Where each member has a
-kink of its own, the pilot serves only outside the stretch that holds the kinks, and matches the
-mean of the densities too.
+pilot gets signed weights that reproduce their mean there, and so everywhere. Where each member
+has a kink of its own, the pilot serves only outside the stretch that holds the kinks, and matches
+the mean of the densities too.
 """
 
 from dataclasses import dataclass, replace

@@ -101,7 +101,7 @@ def _finer(panels: Panels, discrete: bool) -> Panels:
 def _compressed(
     rows: Array, integrand: Integrand, panels: Panels, size: int, outliers: Array
 ) -> tuple[Part, Array]:
-    """The pilot takes in ``outliers``, the members least like the one before. Also returns its own."""
+    """Takes in ``outliers``, the members least like the pilot before, and returns its own."""
     members, found = integrand.members, integrand.found
     chosen = choose_pilot(members, np.hstack([found.outermost, outliers]), size)
     # The kinks and edges of a few members would draw panels that thousands do not need.

@@ -205,7 +205,9 @@ def _true_atoms(panels: Panels, mass: Array, n_rows: int) -> Array:
         masses = np.zeros((n_rows, slot.max() + 1))
         masses[row, slot] = mass[atoms]
         n_slots = masses.shape[1]
-        choices = np.arange(2 ** min(n_slots, 8))[:, None] >> np.minimum(np.arange(n_slots), 7) & 1
+        choices: Array = (
+            np.arange(2 ** min(n_slots, 8))[:, None] >> np.minimum(np.arange(n_slots), 7) & 1
+        )
         rest = np.bincount(panels.row, np.where(panels.is_atom, 0, mass), n_rows)
         miss = np.abs(rest[:, None] + masses @ choices.T - 1) - 1e-6 * choices.sum(1)
         counts[atoms] = choices[miss.argmin(1)][row, slot]
