@@ -88,8 +88,9 @@ class Plan:
             return map_blocks(work, exprs, ensemble, pace or self.pace, executor, progressbar, rows)
         except NotANumberError:
             found = map_blocks(_find_nan, {"stored": exprs["stored"]}, ensemble).rows["nan"]
+            names = ensemble.rows.names(np.flatnonzero(found))
             raise ValueError(
-                f"The `log_likelihood` group is NaN for {ensemble.rows.names(np.flatnonzero(found))}. "
+                f"The `log_likelihood` group is NaN for {names}. "
                 "Fix or drop those rows, or drop the group and pass `model=`."
             ) from None
 

@@ -141,7 +141,8 @@ def _predicted(
     trace["posterior"] = xr.Dataset(flat, {"chain": [0], "draw": np.arange(draws.count)})
     integer = int(np.random.default_rng(seed).integers(2**31))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "'sample_new_groups' is deprecated")
+        # These are about Bambi's calls and ours, so users can do nothing about them.
+        warnings.simplefilter("ignore", FutureWarning)
         options = {"sample_new_groups": True} if unseen else {}
         model.predict(trace, data=frame, random_seed=integer, **options)
     predicted = xr.Dataset(trace["posterior"].data_vars)

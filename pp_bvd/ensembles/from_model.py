@@ -42,7 +42,8 @@ def from_model(
 ) -> Ensemble:
     name, rv = find_observed(model, var_name)
     posterior = group(tree, "posterior")
-    _check_data(tree, model)
+    models.refuse_minibatches(rv)
+    _check_data(tree, model, rv)
     logs, gaps = group(tree, "log_likelihood"), models.values_with_gaps(model, rv)
     log_likelihood = logs.get(rv.name)
     if log_likelihood is None and len(logs.data_vars) == 1 == len(model.observed_RVs):
@@ -170,14 +171,14 @@ def as_in_model(
     return array, order
 
 
-def _check_data(tree: xr.DataTree, model: Any) -> None:
+def _check_data(tree: xr.DataTree, model: Any, rv: Any) -> None:
     """A trace records the data that it was fitted to, even if it has no log-likelihood."""
+    variables = models.data_variables(model)
     current = {
-        name: var.get_value(borrow=True) for name, var in models.data_variables(model).items()
+        name: variables[name].get_value(borrow=True) for name in models.data_names(model, rv)
     }
-    for rv in model.observed_RVs:
-        models.refuse_minibatches(rv)
-        current[rv.name] = models.observed_values(model, rv, {})
+    for each in models.outcomes_behind(model, rv):
+        current[each.name] = models.observed_values(model, each, {})
     for recorded in (group(tree, "observed_data"), group(tree, "constant_data")):
         for name in current.keys() & recorded.data_vars.keys():
             now, then = labelled(model, name, np.atleast_1d(current[name])), recorded[name]

@@ -144,7 +144,7 @@ class Rows:
 
     @classmethod
     def of(cls, array: xr.DataArray, event_ndim: int = 0) -> Self:
-        dims, shape = (each[: array.ndim - event_ndim] for each in (array.dims, array.shape))
+        dims, shape = array.dims[: array.ndim - event_ndim], array.shape[: array.ndim - event_ndim]
         coords = array.coords.to_dataset().drop_dims(array.dims[len(dims) :], errors="ignore")
         coords = coords.drop_vars([name for name, each in coords.coords.items() if not each.ndim])
         grid = xr.DataArray(np.broadcast_to(False, shape), dims=dims, coords=coords.load().coords)

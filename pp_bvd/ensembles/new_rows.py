@@ -124,8 +124,9 @@ def on_new_rows(
         shape = _shape(distribution, old, count) if values is None else values.shape
         targets = labelled(model, name, np.zeros(shape) if values is None else values)
         if shape and along:
-            known = labels is not None and len(labels) == shape[0]
-            rows = labels.to_flat_index().rename(None) if known else np.arange(shape[0])
+            rows = pd.RangeIndex(shape[0])
+            if labels is not None and len(labels) == shape[0]:
+                rows = labels.to_flat_index().rename(None)
             targets = targets.assign_coords({targets.dims[0]: (targets.dims[0], rows)})
         ensemble = line_up(name, targets, distribution.event_ndim, draws, None)
         likelihood = distribution.likelihood(shape, ensemble.rows.index, seed)

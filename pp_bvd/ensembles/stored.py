@@ -1,5 +1,7 @@
 """Read a trace's arrays as expressions. Only the rows of a block are ever loaded."""
 
+import itertools
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -20,6 +22,8 @@ from pp_bvd.expressions import (
     select,
 )
 
+_LARGE_CHUNK = 2**19
+
 
 class Reader:
     """Reads the entries that some rows need, for all members."""
@@ -34,7 +38,11 @@ class Reader:
         # A lazy array is cheap to send to a worker, which then reads for itself.
         self.lazy = not variable._in_memory
         chunks = variable.chunksizes or variable.encoding.get("preferred_chunks", {})
-        self.chunk_rows = max((int(np.max(chunks.get(dim, 1))) for dim in where), default=1)
+        lengths = {dim: int(np.max(chunks.get(dim, 1))) for dim in variable.dims}
+        self.chunk_rows = max((lengths[dim] for dim in where), default=1)
+        # Zarr unpacks many chunks at once, each one whole, so large ones are asked for singly.
+        large = self.lazy and math.prod(lengths.values()) > _LARGE_CHUNK
+        self._steps = {dim: lengths[dim] if large else variable.sizes[dim] for dim in sample_dims}
 
     def __call__(self, rows: Array) -> Array:
         boxes, inside = {}, []
@@ -45,10 +53,23 @@ class Reader:
             run = wanted[-1] - wanted[0] == len(wanted) - 1
             boxes[dim] = slice(wanted[0], wanted[-1] + 1) if run else wanted
             inside.append(back)
-        block = _members_last(self._variable.isel(boxes), self._sample_dims, list(boxes))
+        block = _members_last(
+            self._load(self._variable.isel(boxes)), self._sample_dims, list(boxes)
+        )
         if len(inside) != 1 or not np.array_equal(inside[0], np.arange(len(block))):
             block = block[tuple(inside)]
         return np.moveaxis(block, 0, -2)[..., None, :]
+
+    def _load(self, box: xr.Variable) -> xr.Variable:
+        starts = [range(0, box.sizes[dim], step) for dim, step in self._steps.items()]
+        if all(len(each) == 1 for each in starts):
+            return box
+        whole = xr.Variable(box.dims, np.empty(box.shape, box.dtype))
+        for corner in itertools.product(*starts):
+            ends = zip(self._steps.items(), corner, strict=True)
+            piece = {dim: slice(start, start + step) for (dim, step), start in ends}
+            whole[piece] = loaded(box.isel(piece))
+        return whole
 
 
 def loaded(array: Any) -> Any:

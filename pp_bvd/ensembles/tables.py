@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ class Table:
     dims: tuple[Hashable, ...]
 
     @classmethod
-    def of(cls, name: str, value: Any) -> Self:
+    def of(cls, name: str, value: Any) -> "Table":
         value = list(value.values()) if isinstance(value, Mapping) else value
         labelled = pd.Series | pd.DataFrame | xr.DataArray
         if isinstance(value, list | tuple) and value and isinstance(value[0], labelled):
@@ -77,6 +77,7 @@ class Table:
     def axes(self, *order: int) -> "Table":
         """With these axes, in this order. Any that is left out has length one."""
         dropped = [axis for axis in range(self.values.ndim) if axis not in order]
-        values = self.values.transpose(*order, *dropped)[(..., *[0] * len(dropped))]
+        shape = [self.values.shape[axis] for axis in order]
+        values = self.values.transpose(*order, *dropped).reshape(shape)
         labels, dims = (tuple(each[axis] for axis in order) for each in (self.labels, self.dims))
         return Table(self.name, values, labels, dims)

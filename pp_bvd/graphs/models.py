@@ -214,6 +214,11 @@ def data_names(model: pm.Model, rv: Any) -> list[str]:
     return [name for name, var in data_variables(model).items() if var in behind]
 
 
+def outcomes_behind(model: pm.Model, rv: Any) -> list[Any]:
+    """``rv``, and the other observed variables on which its parameters depend."""
+    return [var for var in ancestors([rv]) if var in model.observed_RVs]
+
+
 def shape_of(model: pm.Model, var: Any) -> tuple[int, ...]:
     if None not in var.type.shape:
         return tuple(var.type.shape)

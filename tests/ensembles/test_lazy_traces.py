@@ -76,6 +76,20 @@ def test_no_array_of_all_draws_and_rows_is_loaded(large, name, way):
     assert peak < 8 * N_ROWS * N_DRAWS
 
 
+def test_chunks_that_span_all_rows_are_not_all_unpacked_at_once(large, tmp_path):
+    trace = xr.load_datatree(large[0] / "trace.nc")
+    del trace["log_likelihood"]
+    trace.to_zarr(
+        tmp_path / "wide.zarr", encoding={"/posterior": {"mu": {"chunks": (1, 45, N_ROWS)}}}
+    )
+    tracemalloc.start()
+    result = bvd.decompose(tmp_path / "wide.zarr", **PARAMS, executor=ThreadPoolExecutor(1))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(result.pointwise["variance"], large[2], rtol=1e-9)
+    assert peak < 8 * N_ROWS * N_DRAWS
+
+
 class Counting:
     """An executor that adds up the size of the arrays that tasks carry."""
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pymc.dims as pmd
+import pytensor
 import pytest
 import xarray as xr
 from helpers import native, normal_variance, regression, trace_of, with_log_likelihood
@@ -182,6 +183,19 @@ def test_data_changed_since_sampling_is_refused(change, with_logs):
     pm.set_data(new, model=model, coords={"row": labels})
     with pytest.raises(ValueError, match="data changed since sampling"):
         bvd.decompose(trace, model=model)
+
+
+def test_data_that_the_outcome_does_not_use_may_change():
+    with pm.Model() as model:
+        a = pm.Normal("a")
+        pm.Deterministic("curve", a * pm.Data("grid", np.arange(9.0)))
+        pm.Normal("y", 2 * pm.Normal("first", a, observed=[1.0, 2]) + a, observed=[0.0, 0])
+    a = RNG(0).normal(size=(1, 30))
+    trace = trace_of({"a": a}, constant_data={"grid": np.arange(3.0)})
+    result = bvd.decompose(trace, model=model, var_name="y")
+    assert_allclose(
+        result.pointwise["error"], -stats.norm.logpdf(0, a.T + np.array([2, 4])).mean(0)
+    )
 
 
 def test_several_outcomes_are_listed():
@@ -365,9 +379,9 @@ def test_a_scalar_outcome_in_a_nested_model():
 @pytest.mark.parametrize("sampler", ["nutpie", "advi"])
 def test_other_samplers_traces(sampler):
     model, _, _, _ = regression(20)
-    with model:
+    with model, pytensor.config.change_flags(mode="FAST_COMPILE"):
         if sampler == "advi":
-            trace = pm.fit(3000, random_seed=0, progressbar=False).sample(200, random_seed=0)
+            trace = pm.fit(100, random_seed=0, progressbar=False).sample(200, random_seed=0)
         else:
             import nutpie
 

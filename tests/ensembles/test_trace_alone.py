@@ -174,6 +174,58 @@ def test_what_cannot_be_read_says_what_was_tried_and_what_to_call(case):
         bvd.decompose(simulated(UNREADABLE[case])[0])
 
 
+def test_varying_slopes_and_an_effect_for_each_row_that_are_not_centred():
+    rng = RNG(0)
+    x, group = rng.normal(size=N), np.arange(N) % 10
+    scales = rng.lognormal(-1, 0.25, (3, 900, 1))
+    z = rng.normal(rng.normal(size=(10, 2)), 0.5, (900, 10, 2))
+    own, a = rng.normal(rng.normal(size=N), 0.5, (900, N)), rng.normal(1, 0.1, (900, 1))
+    eta = a + scales[0] * z[:, group, 0] + scales[1] * z[:, group, 1] * x + scales[2] * own
+    members = stats.poisson(np.exp(eta))
+    y = members.rvs(random_state=rng)[0]
+    draws = {"a": a, "z": z, "own": own} | {f"tau{k}": each for k, each in enumerate(scales)}
+    trace = trace_of(
+        {name: np.squeeze(each)[None] for name, each in draws.items()},
+        observed_data={"y": y},
+        log_likelihood={"y": members.logpmf(y)[None]},
+    )
+    check(trace, members, "Poisson")
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_the_pool_needs_the_side_of_the_mean_settled(offset):
+    rng = RNG(0)
+    effects, group = rng.normal(rng.normal(size=6), 0.3, (1, 600, 6)), np.arange(N) % 6
+    members = stats.norm(effects[..., group] + offset, 0.5)
+    y = np.where(np.arange(N) < 2, 0, members.rvs(random_state=rng)[0])
+    logs = {"y": members.logpdf(y)}
+    trace = trace_of({"effects": effects}, observed_data={"y": y}, log_likelihood=logs)
+    if offset:
+        with pytest.raises(ValueError, match="reflection"):
+            bvd.log_pool(trace)
+        simulated_y = trace["log_likelihood/y"].copy(data=members.rvs(random_state=rng)[None])
+        trace["posterior_predictive"] = simulated_y.to_dataset()
+    assert_allclose(bvd.log_pool(trace).mean(), members.mean().mean((0, 1)), atol=1e-7)
+
+
+@pytest.mark.parametrize("scales", [0.8, np.linspace(0.5, 2, N)])
+@pytest.mark.parametrize("stored", [True, False])
+@pytest.mark.parametrize("change", [lambda logp: 3 * logp, lambda logp: logp + 0.9])
+def test_a_scaled_or_unnormalised_normal_does_not_pass_for_another(scales, stored, change):
+    rng = RNG(0)
+    b, (x, y) = rng.normal(1, 0.2, (1, 300, 2)), rng.normal(size=(2, N))
+    mu = b[..., :1] + b[..., 1:] * x
+    trace = trace_of(
+        {"mu": mu} if stored else {"b": b},
+        observed_data={"y": y},
+        log_likelihood={"y": stats.norm.logpdf(y, mu, scales)},
+    )
+    assert_allclose(bvd.decompose(trace).pointwise["variance"], normal_variance(mu[0], scales))
+    trace["log_likelihood/y"] = change(trace["log_likelihood/y"])
+    with pytest.raises(ValueError, match="cannot be established"):
+        bvd.decompose(trace)
+
+
 def test_few_draws_prove_nothing():
     with pytest.raises(ValueError, match="draws are too few"):
         bvd.decompose(simulated(GLMS["logit"][1], "centred", n_draws=10)[0])

@@ -123,4 +123,4 @@ class Evidence:
             few = [each[..., :64] for each in params]
             with np.errstate(all="ignore"):
                 variances.append(family.pool(few, uniform(min(self.n_members, 64))).variance)
-        return bool(np.allclose(*variances, rtol=1e-4 + 1e3 * self.rounding, atol=1e-12))
+        return np.allclose(variances[0], variances[1], 1e-4 + 1e3 * self.rounding, 1e-12)

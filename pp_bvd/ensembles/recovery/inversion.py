@@ -248,12 +248,14 @@ class _Search:
                 if self._is_lognormal(density, sigma):
                     return None
                 coefficients *= sigma[:, None]
+                if self._is_rescaled(coefficients, y):
+                    return None
                 coefficients[:, 0] += y
                 given["sigma"] = select(constant(sigma), (np.arange(len(sigma)),))
                 words.append("a fixed sigma for each row")
             mirrored = not settle_sides(evidence, span, coefficients, y)
         elif "alpha" in given and not given["alpha"].varies & MEMBER and link.name == "log":
-            # Where the count equals alpha, a log mean and its image score alike. Their pools differ.
+            # Where the count equals alpha, a log mean and its image score alike, but pool apart.
             y = np.log(evidence.y)
             alpha = self._at(given["alpha"], np.arange(evidence.n_rows))[:, 0]
             if not follow_the_others(coefficients, y, np.abs(y - np.log(alpha)) < 0.01):
@@ -263,8 +265,22 @@ class _Search:
         guess = Guess(density.family, given, f"{density.family} ({'; '.join(words)})", mirrored)
         return guess if evidence.reproduces(guess) else None
 
+    def _is_rescaled(self, residual: Array, y: Array) -> bool:
+        """Whether each residual is ``mean - y`` times a factor other than one.
+
+        A weighted or unnormalised log density is still a parabola, so some free scale fits it.
+        But no model's mean is made from the outcome.
+        """
+        factors = -residual[y != 0, :1] / y[y != 0, None]
+        tolerance = 10 * self.exact
+        if len(factors) < 2 or (np.abs(np.abs(factors) - 1) < tolerance).all():
+            return False
+        common = np.ptp(np.log(np.abs(factors))) < tolerance
+        # An intercept or a stored mean has the factor itself as its coefficient.
+        return bool(common or (np.abs(residual[y != 0, 1:] / factors - 1) < tolerance).any(1).all())
+
     def _is_lognormal(self, density: Density, sigma: Array) -> bool:
-        """Its Jacobian passes for a Normal's scale that follows the outcome. The variance is equal."""
+        """Its Jacobian passes for a Normal's scale that follows the outcome."""
         y = self.evidence.y
         if self.only or density.family != "Normal" or not (y > 0).all() or not np.ptp(y):
             return False

@@ -30,15 +30,18 @@ def settle_sides(evidence: Evidence, span: Span, coefficients: Array, y: Array) 
 
 
 def follow_the_others(coefficients: Array, y: Array, unclear: Array) -> bool:
-    """Turn the unclear rows to share what all others do, such as an intercept, if they can."""
+    """Turn the unclear rows to agree with the others about an effect that they share, if any."""
     if unclear.all() or not unclear.any():
         return not unclear.any()
     others = coefficients[~unclear, 1:]
-    shared = np.ptp(others, 0) < 1e-2 * np.abs(others).mean(0)
-    ratios = coefficients[unclear, 1:][:, shared] / others[0, shared]
-    if not shared.any() or not (np.abs(np.abs(ratios) - 1) < 0.05).all():
+    top = np.take_along_axis(others, np.abs(others).argmax(0)[None], 0)
+    # An intercept or a group's effect has one coefficient in all the rows that have it.
+    shared = (np.fmin(np.abs(others / top), np.abs(others / top - 1)) < 0.01).all(0)
+    ratios = (coefficients[unclear, 1:] / top)[:, shared]
+    same, opposite = ((np.abs(ratios - sign) < 0.02).any(1) for sign in (1, -1))
+    if (same == opposite).any():
         return False
-    _reflect(coefficients, y, np.flatnonzero(unclear)[ratios[:, 0] < 0])
+    _reflect(coefficients, y, np.flatnonzero(unclear)[opposite])
     return True
 
 

@@ -78,7 +78,7 @@ class VariableSpan(Span):
 
     def predictor(self, coefficients: Array) -> Expr:
         level, slope = (select(constant(each), (np.arange(len(each)),)) for each in coefficients.T)
-        return np.add(level, np.multiply(slope, self._expr))
+        return level + slope * self._expr
 
 
 class PosteriorSpan(Span):
