@@ -96,7 +96,7 @@ class Plan:
 
 
 def _find_nan(block: Block) -> Tally:
-    return Tally({"nan": np.isnan(block["stored"][0]).any((1, 2))})
+    return Tally({"nan": np.asarray(np.isnan(block["stored"][0]).any((1, 2)))})
 
 
 def _evaluation(

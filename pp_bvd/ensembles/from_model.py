@@ -79,7 +79,9 @@ def from_model(
     ensemble = replace(ensemble, likelihood=likelihood, notes=tuple(notes), rounding=digits)
     if gaps is not None and not models.is_partial(rv):
         whole = Rows.of(labelled(model, name, gaps), distribution.event_ndim)
-        return relabelled(ensemble, name, whole, np.isnan(gaps).reshape(whole.count, -1).any(1))
+        return relabelled(
+            ensemble, name, whole, np.asarray(np.isnan(gaps).reshape(whole.count, -1).any(1))
+        )
     return ensemble
 
 

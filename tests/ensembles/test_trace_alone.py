@@ -222,7 +222,7 @@ def test_a_scaled_or_unnormalised_normal_does_not_pass_for_another(scales, store
     )
     assert_allclose(bvd.decompose(trace).pointwise["variance"], normal_variance(mu[0], scales))
     trace["log_likelihood/y"] = change(trace["log_likelihood/y"])
-    with pytest.raises(ValueError, match="cannot be established"):
+    with pytest.raises(ValueError, match="weighted, scaled by `total_size`"):
         bvd.decompose(trace)
 
 

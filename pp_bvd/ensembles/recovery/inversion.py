@@ -249,7 +249,11 @@ class _Search:
                     return None
                 coefficients *= sigma[:, None]
                 if self._is_rescaled(coefficients, y):
-                    return None
+                    raise ValueError(
+                        f"The `log_likelihood` group is that of a {density.family} that is "
+                        "weighted, scaled by `total_size`, or lacks its normalising constant. "
+                        "Drop the group, and pass `model=`, or `family` and `params`."
+                    )
                 coefficients[:, 0] += y
                 given["sigma"] = select(constant(sigma), (np.arange(len(sigma)),))
                 words.append("a fixed sigma for each row")
