@@ -283,7 +283,7 @@ class LogPool:
         rows, which = np.unique(rows, return_inverse=True)
         q = np.tile(np.asarray(q, dtype=float), (len(rows), 1))
         centre = self._centre and [of_rows(each, rows) for each in self._centre]
-        known = centre and frozen(self._family, centre)
+        known = frozen(self._family, centre) if centre else None
         if known is None:
             table = self._tabulate(rows)
             return table.mean[which], _quantiles(table, q, self.discrete)[which]

@@ -10,6 +10,8 @@ from scipy import special
 from pp_bvd.expressions import kernels
 from pp_bvd.expressions.expression import MEMBER, NODE, ROW, Expr, elementwise, walk
 
+_MODEST = 100.0
+
 
 def cheaper(logp: Expr) -> Expr:
     """An equal expression. Only the steps that run for every outcome and member change."""
@@ -31,6 +33,11 @@ def _rewrite(fn: Any, args: tuple[Expr, ...], log: Callable[[Expr], Expr]) -> Ex
         return log(args[0])
     if fn is np.log1p:
         return elementwise(kernels.log1p, *args)
+    if fn is np.multiply and args[1].fn is kernels.log1p and not args[0].varies & NODE:
+        # A log density is added to others, so only its absolute error counts.
+        factor, careful = args
+        plain = np.log(careful.args[0] + 1.0)
+        return factor * elementwise(kernels.where, abs(factor) < _MODEST, plain, careful)
     if fn is np.power and args[1].varies:
         base, exponent = args
         by_logs = np.exp(exponent * log(base))

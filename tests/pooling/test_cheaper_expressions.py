@@ -11,6 +11,8 @@ FORMULAS = {
     "log of a product": lambda y, a: np.log(np.reciprocal(a) * y),
     "power": lambda y, a: np.power(a * y, a),
     "log1p": lambda y, a: np.log1p(a * y),
+    "a multiple of log1p": lambda y, a: a * np.log1p(y / a),
+    "a large multiple of log1p": lambda y, a: (1e12 * a) * np.log1p(y / (1e12 * a)),
     "gammaln of a sum": lambda y, a: special.gammaln(y + a),
     "gammaln of a difference": lambda y, a: special.gammaln(a - y),
 }

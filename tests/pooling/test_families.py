@@ -1,6 +1,7 @@
 """Every univariate family against SciPy's densities on a dense grid."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from helpers import trace_of
 from pooling.catalogue import CATALOGUE, members, pool
@@ -62,3 +63,14 @@ def test_one_member_with_a_far_longer_tail(name, count):
     trace["posterior"]["s"].values[0, 7] = s[7]
     expected = [pool(entry, each, s)[0] for each in e]
     np.testing.assert_allclose(variances(trace, entry.model(X)), expected, 1e-4)
+
+
+@pytest.mark.parametrize("count", [6, 200])
+def test_a_rare_narrow_mode_far_from_the_rest(count):
+    share = np.random.default_rng(0).lognormal(np.log(1e-5), 0.5, (1, count))
+    with pm.Model() as model:
+        rare, parts = pm.Flat("rare"), [pm.Gamma.dist(1e4, 10.0), pm.Gamma.dist(5.0, 1.0)]
+        pm.Mixture("y", pm.math.stack([rare, 1 - rare]), parts, observed=[3.0])
+    # The components do not overlap, so the variance is that of the choice between them.
+    expected = -np.log(np.exp(np.log(share).mean()) + np.exp(np.log1p(-share).mean()))
+    np.testing.assert_allclose(variances(trace_of({"rare": share}), model), expected, 1e-4)

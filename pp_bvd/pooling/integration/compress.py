@@ -97,7 +97,7 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
     columns = _centred(features[lines, candidates])
     columns *= np.sqrt(grid.smooth[lines, candidates % n_nodes])[..., None]
     picks, basis, enough = _pivot(columns, nodes.shape[1], _centred(targets), variance, allowed)
-    picks, used = candidates[lines, picks], basis.any(-1)
+    picks, used = candidates[lines, picks], np.asarray(basis.any(-1))
     chosen = features[lines, picks]
     triangle = np.tril(_centred(chosen) @ basis.mT)
     to_basis = np.linalg.inv(np.where(used[..., None], triangle, np.eye(used.shape[1])))
@@ -174,9 +174,11 @@ def _spread_out(importance: Array, count: int) -> Array:
     """Positions at even steps of cumulative importance."""
     if importance.shape[1] <= count:
         return np.broadcast_to(np.arange(importance.shape[1]), importance.shape)
-    ladder = np.cumsum(importance, 1)
-    steps = ladder[:, -1:] * (np.arange(count) + 0.5) / count
-    return (ladder[:, None, :] < steps[..., None]).sum(-1)
+    ladder, lines = np.cumsum(importance, 1), np.arange(len(importance))[:, None]
+    # Each row's ladder starts where the last one's ends, so one search serves them all.
+    ladder = lines + np.nan_to_num(ladder / ladder[:, -1:])
+    found = np.searchsorted(ladder.ravel(), lines + (np.arange(count) + 0.5) / count)
+    return np.minimum(found - lines * ladder.shape[1], ladder.shape[1] - 1)
 
 
 def _pivot(
@@ -227,17 +229,19 @@ def _score(
     y, level = (np.take_along_axis(each, nodes, 1) for each in (grid.y, grid.level))
     ranks, level = to_basis.any(-1).sum(1), level[..., None]
     means, unlike = np.zeros(centres.shape), np.zeros((len(y), members.count), np.float32)
-    scores = np.zeros((*picks.shape, members.count), np.float32)
+    scores = np.empty((*picks.shape, members.count), np.float32)
     centres = centres + np.where(curved[..., None], 0, level)
     for rows in members.chunks(*picks.shape):
-        if rank := ranks[rows].max():
+        rank = ranks[rows].max()
+        scores[rows, rank:] = 0
+        if rank:
             used, weights = (rows, slice(rank)), of_rows(members.weights, rows)
             values = members.logp(rows, y[used])
             if (which := curved[used] > 0).any():
                 values = values.copy()
                 values[which] = gap(np.minimum(values[which] - level[used][which], 50))
             means[used] = average(values, weights) - centres[used]
-            np.subtract(values, centres[used], out=scores[used], casting="same_kind")
+            scores[used] = values - centres[used]
             if not weights.all():
                 np.copyto(scores[used], 0, where=weights == 0)
             # The later directions, being of higher order, are where an outlier shows.

@@ -77,7 +77,8 @@ def integrate(
             part = Part(rows, refine(integrand, panels, limit), some)
         rule = part.rule
         if not thorough:
-            rule = replace(rule, converged=rule.converged & (rule.variance < _FAR_APART))
+            sure = (rule.variance < _FAR_APART) & ~rule.leaks
+            rule = replace(rule, converged=rule.converged & sure)
         yield replace(part, rule=rule)
         rows, masses = rows[~rule.converged], rule.reference_mass[~rule.converged]
         outliers = outliers[~rule.converged]

@@ -22,6 +22,7 @@ from pp_bvd.pooling.weights import average, of_rows
 TOLERANCE = 2e-5
 _ROUNDING = 2e-13
 _MASS_TOLERANCE = 3e-5
+_PYMC_ROUNDING = 1e-7
 _MAX_ROUNDS = 60
 _MANY = 256
 # Across a kink the probes read some thirty times the rule's error.
@@ -55,6 +56,8 @@ class Rule:
     variance: Array
     converged: Array
     reference_mass: Array
+    # Whether more of that mass is missing than the rule's error and PyMC's rounding explain.
+    leaks: Array
 
     def total(self, values: Array) -> Array:
         """The pool's expectation of ``values``, given at the nodes."""
@@ -114,7 +117,8 @@ def _pools(logp: Array, weights: Array) -> tuple[Array, Array]:
     if (weights < 0).any():
         # Signed weights extrapolate wildly where no mass is; a geometric mean never exceeds the
         # arithmetic one.
-        density, mean = np.exp(logp), mean[..., 0]
+        # An exponential that underflows is several times slower.
+        density, mean = np.exp(np.maximum(logp, -500)), mean[..., 0]
         held = np.minimum(mean, np.log(4 * np.vecdot(density, np.abs(weights))))
         return np.where(np.isfinite(mean), held, -np.inf), np.vecdot(density, weights)
     if logp.shape[-1] >= _MANY and np.abs(logp[..., :8] - mean).max() < SMALL_GAP / 2:
@@ -187,11 +191,14 @@ def _judge(panels: Panels, nodes: Nodes, by_witness: Array) -> tuple[Rule, Array
     allowed = TOLERANCE * np.minimum(variance, 1) + _ROUNDING
     difference = pool - reference / reference_mass[row, None]
     excess = np.where(empty[row], 0, error(difference) / allowed[row])
-    excess += error(reference) / _MASS_TOLERANCE
+    mass_error = error(reference)
+    excess += mass_error / _MASS_TOLERANCE
+    explained = np.bincount(row, mass_error, n_rows) / _OVERSTATED + allowed + _PYMC_ROUNDING
     for values in nodes.statistics.swapaxes(0, 1):
         weighted = np.where((pool > 0) & np.isfinite(values), pool * values, 0)
         excess += error(weighted) / (TOLERANCE / 10 * total(np.abs(weighted)) + _ROUNDING)[row]
-    rule = Rule(panels, nodes.y, weight * pool, nodes.statistics, variance, empty, reference_mass)
+    leaks, mass = 1 - reference_mass > explained, weight * pool
+    rule = Rule(panels, nodes.y, mass, nodes.statistics, variance, empty, reference_mass, leaks)
     return rule, np.nan_to_num(excess, nan=0.0)
 
 
@@ -205,9 +212,8 @@ def _true_atoms(panels: Panels, mass: Array, n_rows: int) -> Array:
         masses = np.zeros((n_rows, slot.max() + 1))
         masses[row, slot] = mass[atoms]
         n_slots = masses.shape[1]
-        choices: Array = (
-            np.arange(2 ** min(n_slots, 8))[:, None] >> np.minimum(np.arange(n_slots), 7) & 1
-        )
+        bits = np.minimum(np.arange(n_slots), 7)
+        choices = np.arange(2 ** min(n_slots, 8))[:, None] >> bits & 1
         rest = np.bincount(panels.row, np.where(panels.is_atom, 0, mass), n_rows)
         miss = np.abs(rest[:, None] + masses @ choices.T - 1) - 1e-6 * choices.sum(1)
         counts[atoms] = choices[miss.argmin(1)][row, slot]
@@ -223,5 +229,5 @@ def _hides_a_peak(panels: Panels, log_pool: Array) -> Array:
     # Below this level, rounding alone makes peaks.
     peaks &= (row[:-2] == row[2:]) & (values[1:-1] > -1e13)
     flagged = np.zeros(len(panels.row), bool)
-    flagged[(np.flatnonzero(peaks)[:, None] + [0, 2]) // ORDER] = True
+    flagged[np.add.outer(np.flatnonzero(peaks), [0, 2]) // ORDER] = True
     return flagged

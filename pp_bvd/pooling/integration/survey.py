@@ -62,19 +62,24 @@ def survey(members: Members, thorough: bool = False) -> Survey:
         members.n_rows,
     )
     first, every = heaviest(weights), thorough or members.count <= _FEW_MEMBERS
-    anchors = [of_members(each, first) for each in (*marks.breaks, *marks.centres, *marks.atoms)]
+    anchors = [of_members(each, first) for each in (*marks.centres, *marks.atoms)]
     jumping, bounded = np.zeros((2, n_rows), bool)
     outermost, kinks, own_kinks = [], [], []
     for each in marks.breaks:
         if each.shape[-1] == 1:
+            anchors.append(each)
             continue
         own = of_members(each, first)
-        held = np.where((weights > 0) & np.isfinite(each), each, own)
+        held = each
+        if not (weights.all() and np.isfinite(each.sum())):
+            held = np.where((weights > 0) & np.isfinite(each), each, own)
         ends = np.stack([held.argmin(-1), held.argmax(-1)], -1)
         places = of_members(held, ends)
         # A break that one member has outside its support, another may have inside.
         tried = [(first, own), *zip(_split(ends), _split(places), strict=True)]
-        shapes = np.any([_roughness(members.subset(m), at, np.diff(places)) for m, at in tried], 0)
+        found = np.array([_roughness(members.subset(m), at, np.diff(places)) for m, at in tried])
+        shapes, idle = found[:, :3].any(0), found[:, 3].all(0) & bool(marks.centres)
+        anchors.append(np.where(idle[:, None, None], np.nan, own))
         if shapes.any():
             jumping, bounded = jumping | shapes[1], bounded | shapes[2]
             anchors.append(
@@ -128,10 +133,10 @@ def _columns(arrays: list[Array], n_rows: int) -> Array:
 
 
 def _roughness(member: Members, place: Array, spread: Array) -> list[Array]:
-    """Whether a break that moves is a kink, a jump or an end of the support. Many are none."""
+    """Whether a break that moves is a kink, a jump, an end of the support, or smooth."""
     moves = np.broadcast_to(spread[:, 0, 0] > 0, member.n_rows)
     if member.family.discrete:
-        return [moves & False, moves, moves & False]
+        return [moves & False, moves, moves & False, moves & False]
     steps = np.array([-1.7, -0.7, 0.3, 1.3, 2.3, -1e-4, 1e-4]) / 32
     y = np.broadcast_to(place[:, 0] + spread[:, 0] * steps, (member.n_rows, len(steps)))
     logp = member.logp(slice(None), y)[..., 0]
@@ -140,7 +145,8 @@ def _roughness(member: Members, place: Array, spread: Array) -> list[Array]:
     smooth = np.abs(np.diff(logp[:, :5], 4)[:, 0]) < 1e-3 * slope + 1e-7
     continuous = np.abs(logp[:, 5] - logp[:, 6]) < 1e-2 * slope + 1e-7
     inside = np.isfinite(logp[:, 5:]).all(1)
-    return [moves & inside & continuous & ~smooth, moves & inside & ~continuous, moves & ~inside]
+    shapes = [inside & continuous & ~smooth, inside & ~continuous, ~inside]
+    return [moves & each for each in (*shapes, inside & continuous & smooth)]
 
 
 def first_panels(found: Survey, depth: float, linear: bool = False) -> Panels:
