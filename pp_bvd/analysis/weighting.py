@@ -1,5 +1,7 @@
 """Held out is one mechanism: a weight for each member and row."""
 
+from contextlib import suppress
+
 import numpy as np
 import xarray as xr
 
@@ -32,22 +34,29 @@ def relative_efficiency(posterior: xr.Dataset, draws: Draws) -> float:
 
 
 def leave_one_out(logp: Array, r_eff: float) -> tuple[Array, Array]:
-    """ArviZ's PSIS weights and Pareto k, row by row, so that an odd row spoils no other."""
+    """ArviZ's PSIS weights and Pareto k."""
+    log_weights, pareto_k = _smoothed(logp[:, 0], r_eff)
+    weights = np.exp(log_weights)[:, None]
+    return weights / weights.sum(-1, keepdims=True), pareto_k
+
+
+def _smoothed(logp: Array, r_eff: float) -> tuple[Array, Array]:
+    """One odd row fails ArviZ's whole call, so a block that has one is done row by row."""
     from arviz_stats.base import array_stats
 
-    weights, pareto_k = np.empty(logp.shape), np.empty(len(logp))
-    for row, values in enumerate(logp[:, 0]):
-        if np.isinf(values).any():
-            # No reweighting can stand in for the fit without this row.
-            weights[row], pareto_k[row] = 1 / len(values), np.inf
-            continue
-        try:
-            log_weights, pareto_k[row] = array_stats.psislw(values, r_eff=r_eff)
-        except ValueError:
-            # The largest weights are all equal: there is no tail, and nothing to smooth.
-            log_weights, pareto_k[row] = values.min() - values, 0
-        weights[row] = np.exp(log_weights)
-    return weights / weights.sum(-1, keepdims=True), pareto_k
+    finite = np.isfinite(logp).all()
+    if finite:
+        with suppress(ValueError):
+            log_weights, pareto_k = array_stats.psislw(logp, r_eff=r_eff)
+            return log_weights, pareto_k
+    if len(logp) > 1:
+        log_weights, pareto_k = zip(*(_smoothed(row[None], r_eff) for row in logp), strict=True)
+        return np.concatenate(log_weights), np.concatenate(pareto_k)
+    if finite:
+        # The largest weights are all equal: there is no tail, and nothing to smooth.
+        return logp.min() - logp, np.zeros(1)
+    # No reweighting can stand in for the fit without this row.
+    return np.zeros(logp.shape), np.full(1, np.inf)
 
 
 def good_k(n_members: int) -> float:

@@ -17,6 +17,13 @@ def gap(x: Array) -> Array:
     return result
 
 
+def ratio_gap(ratio: Array) -> Array:
+    """``gap(log(ratio))``."""
+    result = ratio - 1
+    result -= np.log(ratio)
+    return result
+
+
 def small_gap(x: Array) -> Array:
     """``gap`` to six digits within ``SMALL_GAP`` of zero. In float32 it is several times faster."""
     result = x * (1 / 5040)
@@ -81,8 +88,4 @@ def shape_divergence(pooled: Array, shape: Array, rest: Array) -> Array:
         second = special.polygamma(1, pooled) - 1 / pooled - 0.5 / pooled**2
         third = special.polygamma(2, pooled) + 1 / pooled**2 + 1 / pooled**3
         bend = np.where(close, step * step * (second / 2 + step * (third / 6)), bend)
-    ratio = step / pooled
-    return (
-        0.5 * (ratio - np.log(shape / pooled) if ratio.min() < -0.5 else ratio - np.log1p(ratio))
-        + bend
-    )
+    return 0.5 * ratio_gap(shape / pooled) + bend

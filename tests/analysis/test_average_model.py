@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import xarray as xr
-from pooling.catalogue import CATALOGUE, members, pool, table
+from pooling.catalogue import CATALOGUE
+from pooling.dense_grid import members, pool, table
 from scipy import stats
 
 import pp_bvd as bvd

@@ -2,7 +2,8 @@ import arviz_stats
 import numpy as np
 import pytest
 from helpers import normal_variance, trace_of
-from pooling.catalogue import CATALOGUE, members, pool
+from pooling.catalogue import CATALOGUE
+from pooling.dense_grid import members, pool
 from scipy import stats
 
 import pp_bvd as bvd

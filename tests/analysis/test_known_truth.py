@@ -4,7 +4,8 @@ import numpy as np
 import pymc as pm
 import pytest
 from helpers import regression, trace_of
-from pooling.catalogue import CATALOGUE, members, table
+from pooling.catalogue import CATALOGUE
+from pooling.dense_grid import members, table
 from scipy import special, stats
 
 import pp_bvd as bvd

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from mlxtend.evaluate import bias_variance_decomp
-from pooling.catalogue import CATALOGUE, members, table
+from pooling.catalogue import CATALOGUE
+from pooling.dense_grid import members, table
 
 import pp_bvd as bvd
 

@@ -4,7 +4,8 @@ import numpy as np
 import pymc as pm
 import pytest
 from helpers import trace_of
-from pooling.catalogue import CATALOGUE, members, pool
+from pooling.catalogue import CATALOGUE
+from pooling.dense_grid import members, pool
 
 import pp_bvd as bvd
 from pp_bvd.pooling.integration import pool as integrator
@@ -69,7 +70,9 @@ def test_one_member_with_a_far_longer_tail(name, count):
 def test_a_rare_narrow_mode_far_from_the_rest(count):
     share = np.random.default_rng(0).lognormal(np.log(1e-5), 0.5, (1, count))
     with pm.Model() as model:
-        rare, parts = pm.Flat("rare"), [pm.Gamma.dist(1e4, 10.0), pm.Gamma.dist(5.0, 1.0)]
+        # PyMC 5 would hold a bare 1e4, and its log gamma, in single precision.
+        narrow, rare = pm.Gamma.dist(np.array(1e4), np.array(10.0)), pm.Flat("rare")
+        parts = [narrow, pm.Gamma.dist(5.0, 1.0)]
         pm.Mixture("y", pm.math.stack([rare, 1 - rare]), parts, observed=[3.0])
     # The components do not overlap, so the variance is that of the choice between them.
     expected = -np.log(np.exp(np.log(share).mean()) + np.exp(np.log1p(-share).mean()))

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from pooling.catalogue import CATALOGUE, members, pool
+from pooling.catalogue import CATALOGUE
+from pooling.dense_grid import members, pool
 
 import pp_bvd as bvd
 from pp_bvd.ensembles.sources import load_ensemble

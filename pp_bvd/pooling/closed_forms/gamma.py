@@ -8,7 +8,7 @@ from scipy import special, stats
 from pp_bvd.expressions import Array, Expr, apply, constant, elementwise, kernels
 from pp_bvd.pooling.closed_forms.base import ClosedForm, within
 from pp_bvd.pooling.integration.survey import Landmarks
-from pp_bvd.pooling.special import HALF_LOG_2PI, gap, shape_divergence, stirling_rest
+from pp_bvd.pooling.special import HALF_LOG_2PI, gap, ratio_gap, shape_divergence, stirling_rest
 from pp_bvd.pooling.weights import Params, average
 
 
@@ -103,13 +103,14 @@ class Dirichlet(ClosedForm):
 
     def logp(self, params: Params, y: Array) -> Array:
         a, total, rest, total_rest = params
-        log_share = np.log(a / total)
+        ratio, half_log_total = y * total / a, 0.5 * np.log(total)
+        log_ratio = np.log(ratio)
         # Stirling's formula, term by term, leaves nothing large to cancel.
-        terms = 0.5 * np.log(a) - HALF_LOG_2PI - rest - a * gap(np.log(y) - log_share) - np.log(y)
+        terms = a * (log_ratio - (ratio - 1)) - 0.5 * log_ratio - rest
+        terms += half_log_total - (0.5 * np.log(y) + HALF_LOG_2PI)
         if not (y > 0).all():
-            edge = special.xlogy(a - 1, y) - log_share
-            terms = np.where(y == 0, edge, terms)
-        result = terms.sum(0) - (0.5 * np.log(total) - HALF_LOG_2PI - total_rest)
+            terms = np.where(y == 0, special.xlogy(a - 1, y) - np.log(a / total), terms)
+        result = terms.sum(0) - (half_log_total - HALF_LOG_2PI - total_rest)
         return within((y >= 0).all(0) & (np.abs(y.sum(0) - 1) < 1e-4), result)
 
     def centre(self, params: Params, weights: Array) -> Params:
@@ -118,7 +119,7 @@ class Dirichlet(ClosedForm):
 
     def divergence(self, first: Params, second: Params) -> Array:
         a, total, rest, total_rest = second
-        shares = a * gap(np.log((first[0] / first[1]) * (total / a)))
+        shares = a * ratio_gap((first[0] / first[1]) * (total / a))
         parts = shares + shape_divergence(first[0], a, rest)
         return parts.sum(0) - shape_divergence(first[1], total, total_rest)
 

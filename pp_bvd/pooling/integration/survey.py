@@ -78,12 +78,15 @@ def survey(members: Members, thorough: bool = False) -> Survey:
         # A break that one member has outside its support, another may have inside.
         tried = [(first, own), *zip(_split(ends), _split(places), strict=True)]
         found = np.array([_roughness(members.subset(m), at, np.diff(places)) for m, at in tried])
-        shapes, idle = found[:, :3].any(0), found[:, 3].all(0) & bool(marks.centres)
+        shapes: Array = np.asarray(found[:, :3].any(0))
+        idle = np.asarray(found[:, 3].all(0)) & bool(marks.centres)
         anchors.append(np.where(idle[:, None, None], np.nan, own))
         if shapes.any():
             jumping, bounded = jumping | shapes[1], bounded | shapes[2]
             anchors.append(
-                np.where(shapes.any(0)[:, None, None], held if every else places, np.nan)
+                np.where(
+                    np.asarray(shapes.any(0))[:, None, None], held if every else places, np.nan
+                )
             )
             outermost.append(ends)
             kinks.append(np.where(shapes[0, :, None, None], places, np.nan))
