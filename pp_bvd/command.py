@@ -6,9 +6,13 @@ import math
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import pp_bvd as bvd
+from pp_bvd.analysis import report
+from pp_bvd.analysis.decompose import count_high_k
 from pp_bvd.analysis.kinds import SPLITS
 from pp_bvd.analysis.plan import EVALUATIONS
 
@@ -27,8 +31,9 @@ def _parameter(text: str) -> tuple[str, Any]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pp-bvd",
-        description="Split a trace's log loss into bias plus noise, and variance.",
-        epilog="Example: pp-bvd centered_eight --family Normal --param mu=theta --param sigma=sigma",
+        description="Split a trace's log loss into bias plus noise, and variance. Several traces "
+        "are ranked by leave-one-out loss instead, with its two parts.",
+        epilog="Example: pp-bvd fit.nc --family Normal --param mu=theta --param sigma=2.5",
     )
     add = parser.add_argument
     add(
@@ -47,14 +52,23 @@ def _parser() -> argparse.ArgumentParser:
         help="one of the family's parameters: a variable in the trace, a number, or numbers "
         "separated by commas (repeatable)",
     )
-    add("--evaluate", choices=EVALUATIONS[:2], help="score in sample (default), or leave-one-out")
+    add(
+        "--evaluate",
+        type=str.lower,
+        choices=EVALUATIONS[:2],
+        help="score in sample (default), or leave-one-out",
+    )
     add(
         "--kind",
+        type=str.lower,
         choices=[kind for kind in SPLITS if kind != "reverse_kl"],
         default="log",
         help="the loss and its split (default: log)",
     )
     add("--json", action="store_true", help="print JSON instead of a table")
+    add(
+        "--plot", metavar="FILE", type=Path, help="also write the figure: .png, .svg, .pdf or .html"
+    )
     add("--version", action="version", version=f"%(prog)s {bvd.__version__}")
     return parser
 
@@ -73,29 +87,61 @@ def _summary(result: bvd.Decomposition) -> dict[str, Any]:
     summary = {name: getattr(result, name) for name in (*names, *result.se)}
     summary |= {"se": result.se, "mcse": result.mcse, "notes": result.notes}
     if result.pareto_k is not None:
-        summary["high_pareto_k"] = int((result.pareto_k > result.good_k).sum())
+        summary["high_pareto_k"] = count_high_k(result)
     return summary | {"effective_parameters": result.effective_parameters}
 
 
-def _run(options: argparse.Namespace) -> str:
-    params = dict(options.param) if options.param else None
-    result = bvd.decompose(
-        options.traces[0],
-        var_name=options.var_name,
-        family=options.family,
-        params=params,
-        evaluate=options.evaluate,
-        kind=options.kind,
-        progressbar=sys.stderr.isatty(),
-    )
-    return json.dumps(_as_json(_summary(result)), indent=2) if options.json else repr(result)
+def _shared(options: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "var_name": options.var_name,
+        "family": options.family,
+        "params": dict(options.param) if options.param else None,
+        "progressbar": sys.stderr.isatty(),
+    }
+
+
+def _compare(options: argparse.Namespace) -> tuple[Any, str, Any]:
+    if options.kind != "log" or options.evaluate == "in_sample":
+        raise ValueError("Traces are ranked by held-out log loss. Drop --kind and --evaluate.")
+    if len(set(options.traces)) < len(options.traces):
+        raise ValueError("A trace is named twice.")
+    table = bvd.compare({name: name for name in options.traces}, **_shared(options))
+    text = report.Report([f"{table.attrs['loss']}.", report.ranking(table)]).text()
+    return table, text, table.to_dict("index")
+
+
+def _decompose(options: argparse.Namespace) -> tuple[Any, str, Any]:
+    (trace,) = options.traces
+    result = bvd.decompose(trace, evaluate=options.evaluate, kind=options.kind, **_shared(options))
+    return result, repr(result), _summary(result)
+
+
+def _plot_backend(path: Path) -> str:
+    """Checked first, so that a long run does not end in a slip of the file's name."""
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot: the folder {path.parent} does not exist.")
+    if path.suffix not in (".png", ".svg", ".pdf", ".html"):
+        raise ValueError("--plot: the file must end in .png, .svg, .pdf or .html.")
+    if path.suffix == ".html" and not (find_spec("plotly") and find_spec("webcolors")):
+        raise ValueError("--plot: an .html file needs `pip install 'arviz-plots[plotly]'`.")
+    return "plotly" if path.suffix == ".html" else "matplotlib"
+
+
+def _run(options: argparse.Namespace) -> None:
+    backend = options.plot and _plot_backend(options.plot)
+    several = len(options.traces) > 1
+    result, text, summary = (_compare if several else _decompose)(options)
+    print(json.dumps(_as_json(summary), indent=2) if options.json else text)
+    if backend:
+        plot = bvd.plot_compare if several else bvd.plot_decomposition
+        plot(result, backend=backend).savefig(options.plot)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
         with warnings.catch_warnings(record=True) as caught:
-            print(_run(options))
+            _run(options)
     except (ValueError, TypeError, OSError, MemoryError) as error:
         hint = " Here, use --family NAME --param KEYWORD=VALUE." if "family=" in str(error) else ""
         hint = hint or (" Here, use --var-name." if "`var_name`" in str(error) else "")

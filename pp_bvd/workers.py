@@ -4,10 +4,10 @@ import os
 import pickle
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -23,14 +23,23 @@ _QUIET_SECONDS = 1.0
 
 
 def run_tasks(
-    job: Callable[..., T], tasks: Iterable[tuple[Any, ...]], count: int, executor: Executor | None
-) -> Iterator[T]:
-    """Yield ``job(*task)`` in order. Only a few tasks wait at a time, which bounds memory."""
+    job: Callable[..., T],
+    tasks: Iterable[tuple[Any, ...]],
+    count: int,
+    executor: Executor | None,
+    keep: Callable[[int, T], None] = lambda position, result: None,
+) -> Generator[T]:
+    """Yield ``job(*task)`` in order. Only a few tasks wait at a time, which bounds memory.
+
+    ``keep`` gets each result as soon as it exists, even if earlier ones are late or never come.
+    """
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"`executor` must be a concurrent.futures.Executor, not {executor!r}.")
     _keep_heap()
-    if executor is None and count == 1:
-        yield from (job(*task) for task in tasks)
+    if executor is None and count <= 1:
+        for task in tasks:
+            keep(0, result := job(*task))
+            yield result
         return
     with ExitStack() as stack:
         ahead = 64
@@ -40,11 +49,16 @@ def run_tasks(
         # Models hold closures, which the standard pickle refuses.
         local = isinstance(executor, ThreadPoolExecutor)
         call: Any = (job,) if local else (_run_pickled, cloudpickle.dumps(job))
-        submitted = (executor.submit(*call, *task) for task in tasks)
-        waiting: deque[Future[T]] = deque(islice(submitted, ahead))
+        submitted = (
+            _followed(executor.submit(*call, *task), partial(keep, position))
+            for position, task in enumerate(tasks)
+        )
+        waiting: deque[tuple[Future[T], Future[T]]] = deque()
         try:
+            waiting.extend(islice(submitted, ahead))
             while waiting:
-                result = waiting.popleft().result()
+                result = waiting[0][1].result()
+                waiting.popleft()
                 waiting.extend(islice(submitted, 1))
                 yield result
         except BrokenExecutor as error:
@@ -52,8 +66,24 @@ def run_tasks(
                 "A worker died, perhaps for lack of memory. Run again with a new executor."
             ) from error
         finally:
-            for future in waiting:
+            for future, _ in waiting:
                 future.cancel()
+
+
+def _followed(future: Future[T], keep: Callable[[T], None]) -> tuple[Future[T], Future[T]]:
+    """The future, and another that ends once its result has been kept."""
+    kept: Future[T] = Future()
+
+    def finish(done: Future[T]) -> None:
+        try:
+            keep(result := done.result())
+        except BaseException as error:
+            kept.set_exception(error)
+        else:
+            kept.set_result(result)
+
+    future.add_done_callback(finish)
+    return future, kept
 
 
 def _run_pickled(job: bytes, *task: Any) -> Any:
@@ -83,7 +113,7 @@ def fast_arithmetic() -> Iterator[None]:
         yield
 
 
-def progress(results: Iterable[T], count: int, description: str, enabled: bool) -> Iterator[T]:
+def progress(results: Iterable[T], count: int, description: str, enabled: bool) -> Generator[T]:
     """Pass results through, with a bar on standard error once the run proves long."""
     results, start = iter(results), time.monotonic()
     for done, result in enumerate(results, 1):

@@ -1,5 +1,7 @@
 """Traces made without a sampler, and brute-force answers."""
 
+from itertools import pairwise
+
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -51,7 +53,7 @@ def integrated_variance(logpdf, edges, weights=None):
             epsrel=1e-12,
             limit=500,
         )[0]
-        for a, b in zip(edges[:-1], edges[1:], strict=True)
+        for a, b in pairwise(edges)
     ]
     return -np.log(sum(pieces))
 

@@ -12,9 +12,10 @@ import xarray as xr
 
 from pp_bvd.analysis.decomposition import GROUP, TERMS, Decomposition
 from pp_bvd.analysis.kinds import SPLITS
-from pp_bvd.analysis.plan import Plan, one_of
+from pp_bvd.analysis.plan import Plan
 from pp_bvd.analysis.scoring import Scorer
 from pp_bvd.analysis.uncertainty import monte_carlo_error, standard_error
+from pp_bvd.arguments import one_of
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.sources import load_ensemble, resolve_model
 from pp_bvd.ensembles.traces import as_tree, put_group
@@ -123,6 +124,8 @@ class Scores:
     result: Decomposition
     rows: dict[str, Array]
     series: dict[str, Array]
+    # The squared error that integration by sampling adds.
+    sampling: dict[str, Any]
     clusters: Array | None
 
 
@@ -143,12 +146,10 @@ def score(
             series["bias_plus_noise"] = series["error"] - series["variance"]
             sampling["bias_plus_noise"] = sampling["error"] + sampling["variance"]
         if "noise" in rows:
-            bias = np.where(np.isinf(rows["noise"]), 0, rows["bias_plus_noise"] - rows["noise"])
+            bias = rows["bias_plus_noise"] - rows["noise"]
             rows["bias"] = bias if kind == "zero_one" else np.maximum(bias, 0)
-            series["bias"], sampling["bias"] = (
-                series["bias_plus_noise"],
-                sampling["bias_plus_noise"],
-            )
+            series["bias"] = series["bias_plus_noise"]
+            sampling["bias"] = sampling["bias_plus_noise"]
             series["noise"], sampling["noise"] = np.zeros(ensemble.draws.count), sampling["error"]
         if "variance_within" in rows:
             between = np.maximum(rows["variance"] - rows["variance_within"], 0)
@@ -171,7 +172,7 @@ def score(
         ensemble.draws.count,
         (*ensemble.notes, *(record.notes if record else ())),
     )
-    return Scores(result, rows, series, clusters)
+    return Scores(result, rows, series, sampling, clusters)
 
 
 def _arranged(series: Array, plan: Plan) -> Array:
@@ -204,8 +205,13 @@ def _check_kind(kind: str, ensemble: Ensemble, truth: Likelihood | None) -> None
             raise ValueError(f"With a truth, kind={kind!r} needs a univariate outcome.")
 
 
+def count_high_k(result: Decomposition) -> int:
+    k, good = result.pareto_k, result.good_k
+    return 0 if k is None or good is None else int((k > good).sum())
+
+
 def warn_of_high_k(result: Decomposition, name: str | None = None) -> None:
-    if result.pareto_k is not None and (count := int((result.pareto_k > result.good_k).sum())):
+    if count := count_high_k(result):
         warnings.warn(
             f"Pareto k is above {result.good_k:.2f} for {count} observation(s) of "
             f"{name or result.var_name!r}, whose leave-one-out terms are unreliable. "

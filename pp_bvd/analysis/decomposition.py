@@ -106,8 +106,12 @@ class Decomposition:
 
     @property
     def effective_parameters(self) -> float | None:
-        """Twice the variance of the log loss. In a flat-prior regression, the sum of hat values."""
-        return 2 * self.variance if self.kind == "log" and self.evaluate != "new_data" else None
+        """Twice the variance of the log loss. In a flat-prior regression, the sum of hat values.
+
+        None where that would mislead: on new rows, and for draws inside refits, which count twice.
+        """
+        counts = self.kind == "log" and self.evaluate != "new_data" and self.variance_within is None
+        return 2 * self.variance if counts else None
 
     @property
     def pareto_k(self) -> xr.DataArray | None:

@@ -12,6 +12,7 @@ import pandas as pd
 
 if TYPE_CHECKING:
     from pp_bvd.analysis.decomposition import Decomposition
+    from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
 
 LOSSES = {
     "log": "log loss",
@@ -36,6 +37,7 @@ _MEANINGS = {
     "to the lowest class). bias_plus_noise is the majority's share of the votes less the "
     "outcome's; it is not the error of the majority vote.",
 }
+_MOST_COEFFICIENTS, _MOST_CANDIDATES = 12, 5
 _PARTS = ("noise", "bias", "variance_between", "variance_within")
 
 
@@ -76,7 +78,7 @@ def of_decomposition(result: Decomposition) -> Report:
     family = f" ({result.family})" if result.family else ""
     parts: list[str | pd.DataFrame] = [
         f"Bias-variance decomposition of the {LOSSES[result.kind]} of {result.var_name!r}{family}\n"
-        f"Computed from {result.ensemble} and {count:,} observation{'s' * (count > 1)}, "
+        f"Computed from {result.ensemble}, for {count:,} observation{'s' * (count > 1)}, "
         f"{EVALUATIONS[result.evaluate]}, in {UNITS.get(result.kind, 'nats')}.",
         table,
     ]
@@ -104,3 +106,74 @@ def _pareto_table(pareto_k: np.ndarray, good: float, count: int) -> pd.DataFrame
     }
     rows = {label: (n, f"{n / count:.1%}") for label, n in counts.items()}
     return pd.DataFrame.from_dict(rows, "index", columns=["Count", "Pct."])
+
+
+def ranking(table: pd.DataFrame) -> pd.DataFrame:
+    """A comparison's table, narrow enough for a terminal."""
+    shown = table[["rank"]].copy()
+    for part in ("loss", "from_bias_and_noise", "from_variance"):
+        pairs = zip(table[f"{part}_diff"], table[f"{part}_dse"], table["rank"], strict=True)
+        shown[part] = table[part].map(number)
+        shown[f"{part}_diff"] = [
+            f"{'+' * (diff > 0)}{number(diff)} ({number(error)})" if rank else ""
+            for diff, error, rank in pairs
+        ]
+    short = {"from_bias_and_noise": "bias + noise", "from_variance": "variance"}
+    return shown.rename(
+        columns=lambda name: "diff (se)" if name.endswith("_diff") else short.get(name, name)
+    )
+
+
+def _percent(share: float) -> str:
+    return "-" if np.isnan(share) else f"{round(100 * share):d}%"
+
+
+def _label(name: object) -> str:
+    return f"{name:.4g}" if isinstance(name, float) else str(name)
+
+
+def of_comparison(result: PriorComparison) -> Report:
+    variables = ", ".join(result.variables)
+    title = (
+        f"Shrinkage path of the prior on {variables}" if result.is_path else "Comparison of priors"
+    )
+    table = ranking(result.table).drop(columns="rank")
+    if "bias" in result.table:
+        table = table.iloc[:, :2].assign(
+            **{name: result.table[name].map(number) for name in ("noise", "bias")},
+            variance=table["variance"],
+        )
+    elif result.is_path:
+        table = table.iloc[:, [0, 1, 2, 4]]
+    table = table.assign(shrinkage=result.table["shrinkage"].map(_percent))
+    table.index = table.index.map(_label)
+    scored = {"truth": "expected under the truth", "in_sample": "on the model's own rows"}
+    parts: list[str | pd.DataFrame] = [
+        f"{title}, by the log loss of {result.var_name!r}\nEach from {result.ensemble}, "
+        f"{scored.get(result.evaluate, 'out of bag')}, in nats.",
+        table,
+        f"Best: {_label(result.best)}. Strongest within one standard error of it: "
+        f"{_label(result.best_within_se)}.",
+        *_coefficients(result),
+    ]
+    return Report([*parts, "\n".join(result.notes)] if result.notes else parts)
+
+
+def _coefficients(result: PriorComparison) -> list[str | pd.DataFrame]:
+    """The clearest effects, under the candidates that matter."""
+    rows = result.coefficients[result.coefficients["variable"].isin(result.variables)]
+    reference = rows.loc[result.least_penalised]
+    clarity = (reference["estimate"].abs() / reference["sd"]).fillna(0)
+    names = reference.index[reference.index.isin(clarity.nlargest(_MOST_COEFFICIENTS).index)]
+    chosen = [result.least_penalised, result.best, result.best_within_se]
+    chosen += [] if result.is_path else list(result.table.index)
+    columns = {}
+    for label in list(dict.fromkeys(chosen))[:_MOST_CANDIDATES]:
+        own = rows[rows.index.get_level_values(0) == label].droplevel(0).reindex(names)
+        shown = own["estimate"].map(lambda x: "-" if np.isnan(x) else f"{x:.3g}")
+        if label != result.least_penalised:
+            shown += own["shrinkage"].map(lambda x: "" if np.isnan(x) else f" ({_percent(x)})")
+        columns[_label(label)] = shown
+    some = f", for {len(names)} of {len(reference):,}" if len(names) < len(reference) else ""
+    table = pd.DataFrame(columns).rename_axis(index=None, columns=result.table.index.name)
+    return [f"Full-data estimates, and their shrinkage from the first column{some}:", table]

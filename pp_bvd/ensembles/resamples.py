@@ -14,6 +14,12 @@ from pp_bvd.expressions import MEMBER, ROW, ROWS, Array, Expr
 GROUP = "refits"
 FORMAT_VERSION = 1
 RESAMPLED = ("bootstrap", "halves")
+_SOURCES = {
+    "bootstrap": "bootstrap resamples",
+    "halves": "half-samples",
+    "simulated": "simulated data sets",
+    "supplied": "supplied data sets",
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Record:
     """The ``refits`` group, at the refits that a trace's posterior still has."""
 
     dataset: xr.Dataset
+    refits: Array
     # Members are refit by refit, with this many draws in each.
     draws_each: int
     # For each refit, one bit for each row: whether the fit saw it.
@@ -41,7 +48,7 @@ class Record:
         in_bag = (
             dataset["in_bag"].transpose("refit", ...).values[at] if "in_bag" in dataset else None
         )
-        return cls(dataset, draws.count // len(at), in_bag)
+        return cls(dataset, at, draws.count // len(at), in_bag)
 
     @property
     def resample(self) -> str:
@@ -55,23 +62,26 @@ class Record:
     def notes(self) -> list[str]:
         return str(self.dataset.attrs.get("notes", "")).splitlines()
 
-    def describe(self, n_members: int) -> str:
-        source = {
-            "bootstrap": "bootstrap resamples",
-            "halves": "half-samples",
-            "simulated": "simulated data sets",
-            "supplied": "supplied data sets",
-        }[self.resample]
-        count = n_members // self.draws_each
-        fits = f"posteriors of {self.draws_each:,} draws" if self.nested else "MAP refits"
+    @property
+    def method(self) -> str:
+        """All that must be equal for two sets of refits to be compared."""
+        return f"{'posteriors' if self.nested else 'MAP refits'} on {self._source}"
+
+    @property
+    def _source(self) -> str:
         unit = self.dataset.attrs.get("unit", "rows")
-        return f"{count:,} {fits}, on {source}" + ("" if unit == "rows" else f" of {unit}")
+        return _SOURCES[self.resample] + ("" if unit == "rows" else f" of {unit}")
+
+    def describe(self, n_members: int) -> str:
+        fits = f"posteriors of {self.draws_each:,} draws" if self.nested else "MAP refits"
+        return f"{n_members // self.draws_each:,} {fits} on {self._source}"
 
     def _units(self, rows: Rows) -> Array:
         """Resampling takes or leaves whole lines along the outcome's first dimension."""
-        if not rows.grid.ndim or rows.grid.shape[0] != self.dataset.attrs["n_rows"]:
+        lengths = np.atleast_1d(self.dataset.attrs["n_rows"]).tolist()
+        if not rows.grid.ndim or rows.grid.shape[0] not in lengths:
             raise ValueError("These refits were made on other rows than the model's.")
-        return rows.index[0]
+        return rows.index[0] + sum(lengths[: lengths.index(rows.grid.shape[0])])
 
     def out_of_bag(self, rows: Rows) -> Expr:
         """For each row and member, whether the member's fit left the row out."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from pp_bvd.ensembles import resamples
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_arrays import from_wrapped, holds_predictions
 from pp_bvd.ensembles.from_params import from_params
@@ -57,7 +58,11 @@ def load_ensemble(
         raise ValueError("`params` needs `family`, such as family='Normal'.")
     if params is not None and not isinstance(params, Mapping):
         raise TypeError("`params` must be a dict, such as {'mu': 'eta', 'sigma': 1.0}.")
-    tree, var_name = with_draws_alike(tree), one_name(var_name)
+    var_name = one_name(var_name)
+    if resamples.GROUP not in tree.children:
+        tree = with_draws_alike(tree)
+    elif sample_dims is None:
+        sample_dims = [dim for dim in ("chain", "draw") if dim in tree["posterior"].dims]
     alone = model is None and family is None and not holds_predictions(tree)
     members = "posterior"
     if alone and stored_is_enough and members not in tree.children:
@@ -76,7 +81,7 @@ def load_ensemble(
         return from_params(tree, var_name, draws, family, params, seed)
     if holds_predictions(tree):
         return from_wrapped(tree, var_name, draws, seed)
-    if "refits" in tree.children:
+    if resamples.GROUP in tree.children:
         raise ValueError("Refits hold only parameters. Pass the model that was refit: `model=`.")
     name, targets, log_likelihood = find_outcome(tree, var_name)
     if log_likelihood is None:

@@ -91,7 +91,7 @@ def _multiply(small: Expr, large: Expr) -> Expr:
     if not small.varies & NODE and large.fn is np.multiply and large.varies & NODE:
         factor, rest = large.args
         if not factor.varies & NODE:
-            return elementwise(np.multiply, small * factor, rest)
+            return elementwise(np.multiply, elementwise(np.multiply, small, factor), rest)
     return elementwise(np.multiply, small, large)
 
 

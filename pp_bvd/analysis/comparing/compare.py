@@ -1,0 +1,175 @@
+"""Which model wins, and why."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pp_bvd.analysis.decompose import warn_of_high_k
+from pp_bvd.analysis.comparing.losses import ranked, split_loss
+from pp_bvd.analysis.report import EVALUATIONS
+from pp_bvd.ensembles.ensemble import Ensemble
+from pp_bvd.ensembles.from_arrays import holds_predictions
+from pp_bvd.ensembles.resamples import Record
+from pp_bvd.ensembles.sources import load_ensemble, resolve_model
+from pp_bvd.ensembles.traces import as_tree, listed
+from pp_bvd.expressions import ROWS, Array, Program
+
+
+def compare(
+    compare_dict: Mapping[Any, Any],
+    models: Any = None,
+    var_name: str | None = None,
+    *,
+    family: Any = None,
+    params: Mapping[str, Any] | None = None,
+    sample_dims: str | Sequence[Hashable] | None = None,
+    executor: Executor | None = None,
+    progressbar: bool = True,
+) -> pd.DataFrame:
+    """Rank fits by held-out log loss, and split each loss into bias plus noise, and variance.
+
+    Parameters
+    ----------
+    compare_dict : dict
+        From names to traces, or to results of `refit`. All must be one kind of ensemble, on the
+        same observations.
+    models : dict or model, optional
+        The model of each entry, or one for all. An entry without one is read from its trace alone.
+    var_name : str, optional
+        The outcome, if there are several.
+    family, params, sample_dims, executor, progressbar
+        As in `decompose`, for every entry that has no model.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Best first, with ``rank`` and ``loss = from_bias_and_noise + from_variance``. Each of the
+        three has a ``_diff`` from the best, and a ``_dse``: that difference's paired standard
+        error, Monte Carlo error included. For posteriors the loss is ``-elpd_loo``.
+
+    Examples
+    --------
+    >>> import pp_bvd as bvd
+    >>> table = bvd.compare({name: name for name in ["centered_eight", "non_centered_eight"]})
+    >>> table["loss"].round().tolist()
+    [31.0, 31.0]
+    """
+    if not isinstance(compare_dict, Mapping) or not compare_dict:
+        raise TypeError("`compare` takes a dict from names to traces, such as {'a': a, 'b': b}.")
+    if not isinstance(models, Mapping):
+        models = dict.fromkeys(compare_dict, models)
+    if unknown := [name for name in models if name not in compare_dict]:
+        raise ValueError(
+            f"`models` has {listed(unknown)}, but the entries are {listed(compare_dict)}."
+        )
+    trees, ensembles = {}, {}
+    for name, data in compare_dict.items():
+        with naming(name):
+            trees[name] = tree = as_tree(data)
+            if holds_predictions(tree):
+                raise ValueError(
+                    "Arrays of predictions do not say whether they are held out, or of what their "
+                    "members are a sample. Use `decompose` on each."
+                )
+            named = (family, params) if models.get(name) is None else (None, None)
+            model = resolve_model(tree, models.get(name), named[0])
+            ensembles[name] = load_ensemble(tree, var_name, model, named[0], named[1], None, sample_dims, 0)
+    _refuse_mixed({name: _kind(trees[name], each) for name, each in ensembles.items()})
+    orders = _common_order(ensembles)
+    losses = {}
+    for name, ensemble in ensembles.items():
+        with naming(name):
+            loss = split_loss(trees[name], ensemble, None, executor, progressbar)
+        warn_of_high_k(loss.held_out, str(name))
+        losses[name] = loss.reordered(orders[name])
+    table, first = ranked(losses), next(iter(losses.values())).held_out
+    held_out = (
+        EVALUATIONS[first.evaluate] if first.evaluate != "in_sample" else "on the model's own rows"
+    )
+    table.attrs["loss"] = f"Log loss of {first.n_observations:,} observations, {held_out}, in nats"
+    return table
+
+
+@contextmanager
+def naming(name: Any) -> Iterator[None]:
+    """Say which entry an error is about."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"In {name!r}: {error}") from None
+
+
+def _kind(tree: xr.DataTree, ensemble: Ensemble) -> str:
+    record = Record.of(tree, ensemble.draws)
+    return "posterior draws" if record is None else record.method
+
+
+def _refuse_mixed(kinds: Mapping[Any, str]) -> None:
+    if len(set(kinds.values())) > 1:
+        groups = [
+            f"{listed(name for name in kinds if kinds[name] == kind)}: {kind}"
+            for kind in dict.fromkeys(kinds.values())
+        ]
+        raise ValueError(
+            f"Losses of different ensembles cannot be compared ({'; '.join(groups)}). Fit all in "
+            "one way: pass the same `fit` and `resample` to `refit`, or use `compare_priors`."
+        )
+
+
+def _common_order(ensembles: Mapping[Any, Ensemble]) -> dict[Any, Array]:
+    """For each entry, where it has the first entry's rows."""
+    groups: dict[Any, dict[Any, Array]] = {}
+    for name, ensemble in ensembles.items():
+        for leader, members in groups.items():
+            if (order := _order(ensembles[leader], ensemble)) is not None:
+                members[name] = order
+                break
+        else:
+            groups[name] = {name: np.arange(ensemble.rows.count)}
+    if len(groups) > 1:
+        described = [
+            f"{listed(members)}: {_sketch(ensembles[leader])}" for leader, members in groups.items()
+        ]
+        raise ValueError(
+            f"The entries score different observations ({'; '.join(described)}). Fit all to the "
+            "same rows, with the outcome on the same scale."
+        )
+    return next(iter(groups.values()))
+
+
+def _sketch(ensemble: Ensemble) -> str:
+    start = np.array2string(_targets(ensemble).ravel()[:3], precision=4)
+    return f"{ensemble.rows.count:,} of {ensemble.var_name!r}, starting {start}"
+
+
+def _targets(ensemble: Ensemble) -> Array:
+    assert ensemble.targets is not None
+    count = ensemble.rows.count
+    (values,) = Program([ROWS], [ensemble.targets])(np.arange(count)[:, None, None])
+    return np.broadcast_to(values[..., 0, 0], (*ensemble.event_shape, count)).T
+
+
+def _order(first: Ensemble, other: Ensemble) -> Array | None:
+    mine, theirs = first.rows, other.rows
+    if mine.count != theirs.count or first.event_shape != other.event_shape:
+        return None
+    candidates = [np.arange(mine.count)]
+    if mine.grid.ndim and mine.grid.ndim == theirs.grid.ndim:
+        try:
+            where = mine.locate(theirs.grid, theirs.grid.dims)
+        except ValueError:
+            # Labels may differ in kind, such as counts and names. Then the outcomes decide.
+            pass
+        else:
+            at = np.broadcast_arrays(*(where[dim] for dim in theirs.grid.dims), mine.cells)[:-1]
+            cells = np.ravel_multi_index(at, theirs.grid.shape)
+            candidates = [pd.Index(theirs.cells).get_indexer(cells)]
+    order = candidates[0]
+    same = (order >= 0).all() and np.allclose(_targets(first), _targets(other)[order], 1e-5, 0)
+    return order if same else None

@@ -1,0 +1,133 @@
+"""What a model's graph says about how it may be refit."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.tensor.elemwise import Elemwise
+
+from pp_bvd.graphs import models
+
+# Where the location is among an op's parameters. Learning a location harms no mode.
+_LOCATIONS = {
+    pm.Normal.rv_type: 0,
+    pm.Laplace.rv_type: 0,
+    pm.Cauchy.rv_type: 0,
+    pm.Logistic.rv_type: 0,
+    pm.MvNormal.rv_type: 0,
+    pm.StudentT.rv_type: 1,
+    pm.AsymmetricLaplace.rv_type: 2,
+}
+_SUMS = {"Add", "Sub", "Neg", "Cast", "Identity", "Second", "Switch", "Join", "MakeVector"}
+_SUMS |= {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
+_DISTRIBUTION_FUNCTIONS = {"Erf", "Erfc", "Erfcx", "GammaInc", "GammaIncC", "BetaInc", "Log1mexp"}
+
+
+def _operation(var: Any) -> str:
+    op = var.owner.op
+    return type(getattr(op, "scalar_op", op)).__name__
+
+
+def _value_inputs(var: Any) -> Sequence[Any]:
+    """A variable's inputs, unless it reads only their shape."""
+    return () if not var.owner or _operation(var) in ("Shape", "Shape_i") else var.owner.inputs
+
+
+def parents(outputs: Sequence[Any], among: Collection[Any]) -> set[Any]:
+    """The nearest variables ``among`` these on whose values ``outputs`` depend."""
+    return {
+        v for v in walk(outputs, lambda v: () if v in among else _value_inputs(v)) if v in among
+    }
+
+
+def location_of(prior: Any) -> Any:
+    """The graph of a prior's location, or None if it is no location family."""
+    node = prior.owner
+    op = getattr(node.op, "core_op", node.op)
+    if type(op) not in _LOCATIONS:
+        return None
+    params = node.op.dist_params(node) if op is node.op else node.inputs[-len(op.ndims_params) :]
+    return params[_LOCATIONS[type(op)]]
+
+
+def centred_scales(prior: Any, free: Collection[Any]) -> set[Any]:
+    """The free variables on which the width or shape of a prior depends."""
+    inputs, location = list(prior.owner.inputs), location_of(prior)
+    if location is not None:
+        inputs.remove(location)
+    return parents(inputs, free)
+
+
+def non_centred_scales(
+    model: pm.Model, outputs: list[Any], free: Collection[Any]
+) -> dict[Any, set[Any]]:
+    """Free variables that reach the data only as factors of others, which can absorb them.
+
+    Each comes with the variables that it scales.
+    """
+    copies, fresh = models.detach(outputs, {var: var for var in free})
+    # For each value: the variables that move it, and the real-valued ones in which it is linear.
+    movers: dict[Any, set[Any]] = {tensor: {var} for tensor, var in fresh.items()}
+    linear: dict[Any, set[Any]] = {tensor: {var} for tensor, var in fresh.items() if _is_real(model, var)}
+    scaled: dict[Any, set[Any]] = {}
+    for var in (each for node in toposort(copies) for each in node.outputs):
+        moving = [each for each in _value_inputs(var) if movers.get(each)]
+        if not moving:
+            continue
+        name, op = _operation(var), var.owner.op
+        movers[var] = set().union(*(movers[each] for each in moving))
+        if isinstance(op, MeasurableOp) or "Softmax" in name:
+            continue
+        if isinstance(op, Elemwise) and name not in {"Mul", "TrueDiv", *_SUMS}:
+            continue
+        lines = [each for each in moving if linear.get(each)]
+        if name == "TrueDiv":
+            lines = [each for each in lines if each is var.owner.inputs[0]]
+        linear[var] = set().union(*(linear[each] for each in lines))
+        if name in _SUMS or not lines:
+            continue
+        base = max(lines, key=lambda each: max(rv.ndim for rv in linear[each]))
+        for factor in moving:
+            # One coefficient times a curve is a nonlinear regression, not a scaled effect.
+            if any(rv.ndim for rv in linear[base]) or all(factor.type.broadcastable):
+                for scale in movers[factor] - movers[base]:
+                    scaled.setdefault(scale, set()).update(linear[base])
+                    movers[var].discard(scale)
+    direct = set().union(*(movers.get(each, set()) for each in copies))
+    return {scale: effects for scale, effects in scaled.items() if scale not in direct}
+
+
+def _is_real(model: pm.Model, var: Any) -> bool:
+    transform = model.rvs_to_transforms.get(var)
+    return transform is None or transform.name in ("zerosum", "ordered")
+
+
+def needed(model: pm.Model, priors: Mapping[Any, Any]) -> list[Any]:
+    """The free variables on which the data depend. The others integrate out exactly."""
+    among = set(model.basic_RVs)
+    inputs = [each for rv in model.observed_RVs for each in rv.owner.inputs]
+    found = parents([*inputs, *model.potentials], among)
+    while (
+        more := parents([i for rv in found for i in priors.get(rv, rv).owner.inputs], among) - found
+    ):
+        found |= more
+    return [rv for rv in model.free_RVs if rv in found]
+
+
+def may_hold_data(model: pm.Model, potential: Any) -> bool:
+    """Data show as an array, or as the distribution function of a censored term."""
+    for var in ancestors([potential], blockers=model.basic_RVs):
+        if var in model.observed_RVs:
+            return True
+        if var.owner and var not in model.free_RVs and _operation(var) in _DISTRIBUTION_FUNCTIONS:
+            return True
+        if isinstance(var, Constant | SharedVariable) and hasattr(var.type, "shape"):
+            value = var.data if isinstance(var, Constant) else var.get_value(borrow=True)
+            if np.prod(np.shape(value)) > 1:
+                return True
+    return False

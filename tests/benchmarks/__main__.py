@@ -1,0 +1,19 @@
+"""Rerun the manual's figures: ``python tests/benchmarks [NAME ...]``. Each prints its tables."""
+
+import os
+import platform
+import sys
+import warnings
+from importlib import import_module
+from importlib.metadata import version
+
+NAMES = ("families", "first_call", "any_trace", "refits", "paths", "scaling")
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"No benchmark {', '.join(unknown)}. Choose from: {', '.join(NAMES)}.")
+    warnings.simplefilter("ignore")
+    packages = ", ".join(f"{name} {version(name)}" for name in ("pymc", "arviz", "numpy"))
+    print(f"Python {platform.python_version()}, {packages}, {os.cpu_count()} cores")
+    for name in sys.argv[1:] or NAMES:
+        import_module(name).main()

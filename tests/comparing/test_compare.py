@@ -1,0 +1,120 @@
+import arviz_stats
+import numpy as np
+import pymc as pm
+import pytest
+from helpers import normal_variance, trace_of, with_log_likelihood
+from linear import counts_of, data, linear
+
+import pp_bvd as bvd
+
+PARTS = ["loss", "from_bias_and_noise", "from_variance"]
+
+
+def exact_fit(x, y, seed=0, n_draws=1000, rows=None):
+    """A flat-prior regression with unit noise, and exact draws from its posterior."""
+    coords = {"row": [f"r{k}" for k in (range(len(y)) if rows is None else rows)]}
+    with pm.Model(coords=coords) as model:
+        pm.Normal("y", x @ pm.Flat("beta", shape=x.shape[1]), 1, observed=y, dims="row")
+    cov = np.linalg.inv(x.T @ x)
+    beta = np.random.default_rng(seed).multivariate_normal(cov @ x.T @ y, cov, (2, n_draws))
+    return model, with_log_likelihood(trace_of({"beta": beta}), model)
+
+
+@pytest.fixture(scope="module")
+def fits():
+    x, y = data(100, 6, beta=[1, -0.5, 0, 0, 0, 0])
+    return {f"{k} terms": exact_fit(x[:, :k], y - 0.5, k) for k in (1, 6, 2)}
+
+
+def test_on_posteriors_it_is_arviz_compare(fits):
+    traces = {name: trace for name, (_, trace) in fits.items()}
+    table, theirs = bvd.compare(traces), arviz_stats.compare(traces, round_to="none")
+    assert list(table.index) == list(theirs.index) and table["rank"].tolist() == [0, 1, 2]
+    assert set(table) == {"rank"} | {part + end for part in PARTS for end in ("", "_diff", "_dse")}
+    np.testing.assert_allclose(table["loss"], -theirs["elpd"].astype(float), rtol=1e-9)
+    dse = theirs["dse"].astype(float)
+    assert (table["loss_dse"][1:] > dse[1:]).all()
+    np.testing.assert_allclose(table["loss_dse"], dse, rtol=0.02)
+    # Twice the variance is the number of coefficients.
+    np.testing.assert_allclose(
+        table["from_variance"], [int(n[0]) / 2 for n in table.index], rtol=0.08
+    )
+    with_models = bvd.compare(traces, {name: model for name, (model, _) in fits.items()})
+    np.testing.assert_allclose(with_models, table, rtol=1e-5)
+
+
+def test_rows_are_paired_by_label():
+    x, y = data(50, 2)
+    order = np.random.default_rng(0).permutation(50)
+    first, second = exact_fit(x[:, :1], y)[1], exact_fit(x, y)[1]
+    shuffled = exact_fit(x[order], y[order], rows=order)[1]
+    expected = bvd.compare({"a": first, "b": second})
+    np.testing.assert_allclose(bvd.compare({"a": first, "b": shuffled}), expected, rtol=1e-5)
+
+
+def test_resampled_refits_by_hand():
+    x, y = data()
+    models = {"weak": linear(x, y, scale=9), "strong": linear(x, y, scale=0.1)}
+    refits = {name: bvd.refit(model, 100, random_seed=0) for name, model in models.items()}
+    table, unseen = bvd.compare(refits, models), counts_of(models["weak"], 100, 0) == 0
+    for name, each in refits.items():
+        mu = each.posterior["a"].values.T + each.posterior["beta"].values[0] @ x.T
+        pooled = (mu * unseen).sum(0) / unseen.sum(0)
+        assert table.loc[name, "loss"] == pytest.approx(
+            (np.square(y - pooled) + np.log(2 * np.pi)).sum() / 2
+        )
+        assert table.loc[name, "from_variance"] == pytest.approx(normal_variance(mu, 1.0).sum())
+    assert list(table.index) == ["weak", "strong"]
+    assert (
+        table.loc["strong", "from_variance_diff"]
+        < 0
+        < table.loc["strong", "from_bias_and_noise_diff"]
+    )
+
+
+def test_monte_carlo_error_is_paired_only_on_shared_resamples():
+    model = linear(*data())
+    first, again, other = (bvd.refit(model, 50, random_seed=seed) for seed in (0, 0, 1))
+    assert bvd.compare({"a": first, "b": again}, model)["loss_dse"].max() == 0
+    alone = bvd.decompose(first, model=model).mcse["bias_plus_noise"]
+    assert bvd.compare({"a": first, "b": other}, model)["loss_dse"].max() > alone
+
+
+def test_paired_errors_cover():
+    """The difference in held-out loss, against that which new rows would show."""
+    covered = []
+    for seed in range(60):
+        x, y = data(150, 2, seed, beta=[1, 0.5])
+        table = bvd.compare(
+            {k: _bare(x[:, :k], y - 0.5, seed) for k in (1, 2)},
+            family="Normal",
+            params={"mu": "mu", "sigma": 1},
+        )
+        difference = table.loc[1, "loss"] - table.loc[2, "loss"]
+        covered.append(abs(difference - (150 * 0.25 / 2 - 0.375)) < 1.96 * table["loss_dse"].max())
+    assert 0.86 <= np.mean(covered) <= 1
+
+
+def _bare(x, y, seed):
+    cov = np.linalg.inv(x.T @ x)
+    beta = np.random.default_rng(seed).multivariate_normal(cov @ x.T @ y, cov, (1, 300))
+    return trace_of({"mu": beta @ x.T}, observed_data={"y": y})
+
+
+def test_offenders_are_named(fits):
+    x, y = data(100, 6, beta=[1, -0.5, 0, 0, 0, 0])
+    traces = {name: trace for name, (_, trace) in fits.items()}
+    for name, other in {
+        "fewer": exact_fit(x[:90], y[:90] - 0.5),
+        "scaled": exact_fit(x, 2 * y),
+    }.items():
+        with pytest.raises(ValueError, match=f"different observations.*; '{name}': "):
+            bvd.compare(traces | {name: other[1]})
+    model = fits["2 terms"][0]
+    refits = {kind: bvd.refit(model, 9, resample=kind) for kind in ("bootstrap", "halves")}
+    with pytest.raises(ValueError, match=r"'draws': posterior draws; 'bootstrap': MAP.*'halves'"):
+        bvd.compare({"draws": traces["2 terms"], **refits}, model)
+    with pytest.raises(ValueError, match=r"In 'bootstrap'.*model"):
+        bvd.compare(refits)
+    with pytest.raises(TypeError, match="dict"):
+        bvd.compare(list(traces.values()))
