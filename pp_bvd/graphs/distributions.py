@@ -23,6 +23,7 @@ from pp_bvd.expressions import NODE, ROW, Array, Expr, Index, constant, kernels,
 from pp_bvd.expressions import placeholder as input_of
 from pp_bvd.graphs.lowering import Lowering, ShapeMismatchError, Source
 from pp_bvd.graphs.operations import rewritten
+from pp_bvd.graphs.precision import widened
 from pp_bvd.pooling.closed_forms import FAMILIES
 from pp_bvd.pooling.closed_forms.categorical import OrderedLogistic
 from pp_bvd.pooling.likelihood import Likelihood
@@ -82,7 +83,8 @@ class Distribution:
             self.event_ndim = rv.owner.op.ndim_supp
         else:
             self._value = pt.tensor("value", dtype=rv.dtype, shape=(None,) * rv.ndim)
-            self._logp = _log_density(rv, self._value, self.name)
+            logp = _log_density(rv, self._value, self.name)
+            self._logp, self._wide = _stable(logp), widened(logp)
             self.event_ndim = rv.ndim - self._logp.ndim
 
     def row_shape(self, event_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -108,8 +110,9 @@ class Distribution:
         if self.closed_form:
             return self._closed_form(index)
         n_rows = max((len(each) for each in index if each is not None), default=1)
-        logp, y = self._scored(shape, index)
-        family = Scored(self.name, logp, y, is_discrete(self.rv), self._mean(y, shape, index))
+        logp, exact, y = self._scored(shape, index)
+        mean = self._mean(y, shape, index)
+        family = Scored(self.name, logp, y, is_discrete(self.rv), mean, exact)
         if not event_shape:
             if self.name == "CustomDist":
                 family = on_its_support(family, logp, y, n_rows, self.n_members)
@@ -163,8 +166,8 @@ class Distribution:
         family = FAMILIES[self.closed_form]
         return Likelihood(family, family.parametrize(given))
 
-    def _scored(self, shape: tuple[int, ...], index: Index) -> tuple[Expr, Expr]:
-        """A row's log density, and the placeholder for its outcome."""
+    def _scored(self, shape: tuple[int, ...], index: Index) -> tuple[Expr, Expr | None, Expr]:
+        """A row's log density, a more precise one if there is one, and its outcome."""
         y, whole = input_of(shape[len(index) :], NODE | ROW), input_of(shape, NODE)
 
         def outcome(asked: Index) -> Expr:
@@ -176,14 +179,15 @@ class Distribution:
                 return y
             return select(whole, asked)
 
-        logp = Lowering(self._sources | {self._value: outcome})(self._logp, index)
+        lower = Lowering(self._sources | {self._value: outcome})
+        logp = lower(self._logp, index)
         if whole in walk([logp]):
             raise ValueError(
                 f"The log density of this {self.name} reads more than one row's outcome to score "
                 "a row, so the rows have no distributions of their own. Score them as one joint "
                 'observation (sum the logp), or use kind="linear".'
             )
-        return logp, y
+        return logp, None if self._wide is None else lower(_stable(self._wide), index), y
 
     def _mean(self, y: Expr, shape: tuple[int, ...], index: Index) -> Expr | None:
         """PyMC's formula for the mean, if it has one."""
@@ -202,7 +206,11 @@ def _log_density(rv: Any, value: Any, name: str) -> Any:
             logp = pm.logp(rv, value)
     except NotImplementedError as error:
         raise ValueError(f"PyMC has no log density for this {name}: {error}") from error
-    # PyMC's densities rely on these rewrites to stay finite in the tails.
+    return logp
+
+
+def _stable(logp: Any) -> Any:
+    """PyMC's densities rely on these rewrites to stay finite in the tails."""
     return rewritten(logp, "canonicalize", "stabilize")
 
 

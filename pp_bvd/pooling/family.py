@@ -35,6 +35,10 @@ class Family(ABC):
     def logp(self, params: Params, y: Array) -> Array:
         """Each member's log density, or log mass, at ``y``."""
 
+    def integrand(self, params: Params, y: Array) -> Array:
+        """``logp`` without any rounding that it keeps in order to match PyMC's own."""
+        return self.logp(params, y)
+
     def landmarks(self, params: Params) -> Landmarks:
         """Outcomes at which the density may change abruptly."""
         return Landmarks(breaks=[np.zeros((1, 1, 1))])

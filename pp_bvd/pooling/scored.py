@@ -28,13 +28,21 @@ class Scored(Family):
     """Its ``params`` are whatever parts of the log density do not depend on the outcome."""
 
     def __init__(
-        self, name: str, logp: Expr, y: Expr, discrete: bool, mean: Expr | None = None
+        self,
+        name: str,
+        logp: Expr,
+        y: Expr,
+        discrete: bool,
+        mean: Expr | None = None,
+        exact: Expr | None = None,
     ) -> None:
         self.name, self.discrete, self.event_ndim = name, discrete, len(y.shape)
         fast = cheaper(logp)
-        outputs = [logp, fast] if mean is None else [logp, fast, mean]
+        precise = exact and cheaper(exact)
+        outputs = [each for each in (logp, fast, precise, mean) if each is not None]
         self.params = [e for e in frontier(outputs, lambda e: not e.varies & NODE) if e.varies]
         self._logp = Program([y, *self.params], [fast])
+        self._integrand = Program([y, *self.params], [precise]) if precise else self._logp
         self._mean = None if mean is None else self.params.index(mean)
         marks = ([], [], []) if y.shape else _landmarks(logp, discrete)
         self._marks = [Program(self.params, each) for each in marks]
@@ -46,6 +54,9 @@ class Scored(Family):
 
     def logp(self, params: Params, y: Array) -> Array:
         return self._logp(y, *params)[0]
+
+    def integrand(self, params: Params, y: Array) -> Array:
+        return self._integrand(y, *params)[0]
 
     def landmarks(self, params: Params) -> Landmarks:
         return Landmarks(

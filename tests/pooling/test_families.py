@@ -3,9 +3,11 @@
 import numpy as np
 import pymc as pm
 import pytest
-from helpers import trace_of
+from helpers import trace_of, with_log_likelihood
 from pooling.catalogue import CATALOGUE
-from pooling.dense_grid import members, pool
+from pooling.dense_grid import Entry, members, pool
+from scipy import stats
+from scipy.special import expit
 
 import pp_bvd as bvd
 from pp_bvd.pooling.integration import pool as integrator
@@ -70,10 +72,27 @@ def test_one_member_with_a_far_longer_tail(name, count):
 def test_a_rare_narrow_mode_far_from_the_rest(count):
     share = np.random.default_rng(0).lognormal(np.log(1e-5), 0.5, (1, count))
     with pm.Model() as model:
-        # PyMC 5 would hold a bare 1e4, and its log gamma, in single precision.
-        narrow, rare = pm.Gamma.dist(np.array(1e4), np.array(10.0)), pm.Flat("rare")
+        narrow, rare = pm.Gamma.dist(1e4, 10.0), pm.Flat("rare")
         parts = [narrow, pm.Gamma.dist(5.0, 1.0)]
         pm.Mixture("y", pm.math.stack([rare, 1 - rare]), parts, observed=[3.0])
     # The components do not overlap, so the variance is that of the choice between them.
     expected = -np.log(np.exp(np.log(share).mean()) + np.exp(np.log1p(-share).mean()))
     np.testing.assert_allclose(variances(trace_of({"rare": share}), model), expected, 1e-4)
+
+
+LARGE_LITERALS = [
+    Entry(lambda e, s: pm.StudentT.dist(1000, mu=e), lambda e, s: stats.t(1000, e)),
+    Entry(lambda e, s: pm.StudentT.dist(1000.0, mu=e), lambda e, s: stats.t(1000, e)),
+    Entry(
+        lambda e, s: pm.ZeroInflatedBinomial.dist(0.5, 400, pm.math.sigmoid(e / 9)),
+        lambda e, s: lambda y: np.log((y == 0) + stats.binom.pmf(y, 400, expit(e / 9))) - np.log(2),
+        200,
+    ),
+]
+
+
+@pytest.mark.parametrize("entry", LARGE_LITERALS)
+def test_a_large_literal_which_pymc_5_holds_in_single_precision(entry):
+    (trace, e, s), model = members(20, 0.1, X), entry.model(X)
+    expected = [pool(entry, each, s)[0] for each in e]
+    np.testing.assert_allclose(variances(with_log_likelihood(trace, model), model), expected, 1e-6)

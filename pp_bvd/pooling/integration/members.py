@@ -46,7 +46,7 @@ class Members:
 
     def logp(self, rows: Array | slice, y: Array) -> Array:
         """Each member's log density at ``y``, which has a line of nodes for each of ``rows``."""
-        logp = self.family.logp([of_rows(each, rows) for each in self.params], y[..., None])
+        logp = self.family.integrand([of_rows(each, rows) for each in self.params], y[..., None])
         if not logp.max() < np.inf:
             # Overflow far out in a tail. Were there mass, the check of the total would miss it.
             logp = np.where(logp < np.inf, logp, -np.inf)

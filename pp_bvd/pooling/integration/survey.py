@@ -83,11 +83,8 @@ def survey(members: Members, thorough: bool = False) -> Survey:
         anchors.append(np.where(idle[:, None, None], np.nan, own))
         if shapes.any():
             jumping, bounded = jumping | shapes[1], bounded | shapes[2]
-            anchors.append(
-                np.where(
-                    np.asarray(shapes.any(0))[:, None, None], held if every else places, np.nan
-                )
-            )
+            rough = np.asarray(shapes.any(0))[:, None, None]
+            anchors.append(np.where(rough, held if every else places, np.nan))
             outermost.append(ends)
             kinks.append(np.where(shapes[0, :, None, None], places, np.nan))
             own_kinks.append(np.where(shapes[0, :, None, None], own, np.nan))
