@@ -29,6 +29,16 @@ def built(model: Any) -> Any:
     return model
 
 
+def as_distribution(prior: Any) -> Any:
+    """PyMC's distribution for a ``bambi.Prior`` that names one. Anything else is left as it is."""
+    if not type(prior).__module__.startswith("bambi.priors"):
+        return prior
+    family = prior.dist or getattr(pm, prior.name, None)
+    if not hasattr(family, "dist"):
+        return prior
+    return family.dist(**{key: as_distribution(value) for key, value in prior.args.items()})
+
+
 def shift_intercepts(posterior: xr.Dataset, model: Any, sign: int) -> xr.Dataset:
     """Bambi's graph has intercepts at the predictors' means (+1), and its traces at zero (-1)."""
     posterior = posterior.copy()

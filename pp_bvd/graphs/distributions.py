@@ -118,13 +118,19 @@ class Distribution:
                 family = on_its_support(family, logp, y, n_rows, self.n_members)
             return Likelihood(family, family.params)
         proposers, each = plan_draws(n_rows, self.n_members, int(np.prod(event_shape)))
-        outcomes = self.draw(proposers, (each, *row_shape), random_seed)
+        otherwise = 'use kind="linear": the other kinds integrate a vector outcome by sampling'
+        outcomes = self.draw(proposers, (each, *row_shape), random_seed, otherwise)
         return Likelihood(
             Sampled(family, proposers), [*family.params, select(constant(outcomes), (None, *index))]
         )
 
-    def draw(self, members: Array, size: tuple[int, ...], random_seed: Any) -> Array:
-        """Outcomes from each of ``members``, joined along the first axis of ``size``."""
+    def draw(
+        self, members: Array, size: tuple[int, ...], random_seed: Any, otherwise: str
+    ) -> Array:
+        """Outcomes from each of ``members``, joined along the first axis of ``size``.
+
+        ``otherwise`` tells users how to do without them.
+        """
         try:
             sample = compile_graph(
                 list(self.inputs),
@@ -137,8 +143,8 @@ class Distribution:
             draws = [sample(*(i.of_member(m) for i in self.inputs.values())) for m in members]
         except NotImplementedError as error:
             raise ValueError(
-                f"A multivariate {self.name} is integrated by sampling, but PyMC cannot draw from "
-                'it. Give it a `random` or `dist` function, or use kind="linear".'
+                f"PyMC cannot draw from this {self.name}. Give it a `random` or `dist` function, "
+                f"or {otherwise}."
             ) from error
         return np.concatenate(draws).astype(float)
 

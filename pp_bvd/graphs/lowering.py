@@ -16,6 +16,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from scipy import sparse
@@ -33,10 +34,11 @@ from pp_bvd.expressions import (
     elementwise,
     frontier,
     kernels,
+    placeholder,
     select,
     walk,
 )
-from pp_bvd.graphs import operations
+from pp_bvd.graphs import loops, operations
 
 # Gives a variable's expression for an index. A shorter index keeps the remaining axes whole.
 Source = Callable[[Index], Expr]
@@ -65,6 +67,7 @@ class Lowering:
         self._keep_checks = keep_checks
         self._done: dict[Any, Expr] = {}
         self._inlined: dict[Any, Lowering] = {}
+        self._loops: dict[Any, loops.ScalarLoop] = {}
 
     def __call__(self, var: Any, index: Index = ()) -> Expr:
         # Each node takes a few frames, and a model may chain hundreds of nodes.
@@ -127,13 +130,15 @@ class Lowering:
         if isinstance(op, CheckAndRaise) and self._keep_checks and var.dtype.startswith("float"):
             value = self._lower(inputs[0], index)
             for condition in inputs[1:]:
-                value = elementwise(kernels.where, self._lower(condition), value, -np.inf)
+                value = operations.switch(self._lower(condition), value, constant(-np.inf))
             return value
         if name in _PASS_THROUGH or isinstance(op, CheckAndRaise):
             return self._lower(inputs[0], index)
         if isinstance(op, MeasurableOp):
             return self._unnamed_random(var, index)
-        if isinstance(op, Elemwise) and len(node.outputs) == 1:
+        if isinstance(op, Elemwise) and isinstance(op.scalar_op, ScalarLoop):
+            return self._scalar_loop(var, index)
+        if isinstance(op, Elemwise | ps.ScalarOp) and len(node.outputs) == 1:
             args = [self._lower(each, index) for each in inputs]
             _check_broadcast([arg.shape for arg in args])
             return operations.scalar_operation(node, args)
@@ -186,6 +191,18 @@ class Lowering:
             return apply(kernel, *args, shape=args[-1].shape)
         looped = operations.Looped(node, var.index, fixed)
         return apply(looped, *args, shape=looped(*_examples(args)).shape[:-3])
+
+    def _scalar_loop(self, var: Any, index: Index) -> Expr:
+        op = var.owner.op.scalar_op
+        if op not in self._loops:
+            slots = {each: placeholder((), MEMBER) for each in op.inputs}
+            inner = lowering_on(slots)
+            step = Program(list(slots.values()), [inner(each) for each in op.outputs])
+            self._loops[op] = loops.ScalarLoop(step, len(op.outputs) - op.is_while, op.is_while)
+        args = [self._lower(each, index) for each in var.owner.inputs]
+        shape = np.broadcast_shapes(*(arg.shape for arg in args))
+        stacked = apply(self._loops[op], *args, shape=(len(op.outputs), *shape))
+        return apply(partial(loops.output, var.index, var.dtype), stacked, shape=shape)
 
     def _unnamed_random(self, var: Any, index: Index) -> Expr | None:
         """A component distribution, of which a log density may ask only the shape."""
@@ -308,6 +325,12 @@ class Lowering:
         if within.shape == x.shape and np.array_equal(within.ravel(), np.arange(x.size)):
             return x
         return apply(partial(kernels.rearrange, within), x, shape=within.shape)
+
+
+def lowering_on(slots: Mapping[Any, Expr], keep_checks: bool = False) -> Lowering:
+    """For whole variables, on inputs that are these expressions."""
+    sources: Any = {var: (lambda _, slot=slot: slot) for var, slot in slots.items()}
+    return Lowering(sources, keep_checks)
 
 
 def _dot(a: Expr, b: Expr) -> Expr:

@@ -44,8 +44,8 @@ def ufunc_of(scalar_op: Any) -> Callable[..., Array]:
 
 
 def scalar_operation(node: Any, args: Sequence[Expr]) -> Expr:
-    """Apply an Elemwise node. Floats are always float64, whatever PyTensor would narrow them to."""
-    op, dtype = node.op.scalar_op, np.dtype(node.outputs[0].dtype)
+    """Apply an Elemwise or scalar node. Floats are float64, whatever PyTensor would narrow to."""
+    op, dtype = getattr(node.op, "scalar_op", node.op), np.dtype(node.outputs[0].dtype)
     shape = np.broadcast_shapes(*(arg.shape for arg in args))
     if isinstance(op, ps.Second):
         return expanded(_as_float(args[1], node.inputs[1]) if dtype.kind == "f" else args[1], shape)
@@ -59,10 +59,7 @@ def scalar_operation(node: Any, args: Sequence[Expr]) -> Expr:
         wide = bool if dtype.kind == "b" else np.int64
         return elementwise(partial(np.asarray, dtype=wide), args[0])
     if isinstance(op, ps.Switch):
-        condition, yes, no = args[0], expanded(args[1], shape), expanded(args[2], shape)
-        if not condition.varies and (condition.fixed.all() or not condition.fixed.any()):
-            return yes if condition.fixed.all() else no
-        return elementwise(kernels.where, condition, yes, no)
+        return switch(*args)
     if isinstance(op, ps.Pow) and not args[1].varies and args[1].size == 1:
         power = args[1].fixed.item()
         if power in range(1, 9):
@@ -77,6 +74,15 @@ def scalar_operation(node: Any, args: Sequence[Expr]) -> Expr:
     if isinstance(op, ps.TrueDiv) and args[0].varies & NODE and not args[1].varies & NODE:
         return _multiply(np.reciprocal(args[1]), args[0])
     return elementwise(ufunc_of(op), *args)
+
+
+def switch(condition: Expr, yes: Expr, no: Expr) -> Expr:
+    """Either branch may be returned as it is, so both get the whole shape."""
+    shape = np.broadcast_shapes(condition.shape, yes.shape, no.shape)
+    yes, no = expanded(yes, shape), expanded(no, shape)
+    if not condition.varies and (condition.fixed.all() or not condition.fixed.any()):
+        return yes if condition.fixed.all() else no
+    return elementwise(kernels.where, condition, yes, no)
 
 
 def _power(base: Expr, exponent: int) -> Expr:

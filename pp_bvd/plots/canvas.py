@@ -183,7 +183,14 @@ class Canvas:
     def _legend_options(self) -> dict[str, Any]:
         """Below the panels, where long entries take no width from them."""
         if self.backend == "matplotlib":
-            return {"loc": "outside lower center", "ncols": 5, "frameon": False, "fontsize": 10}
+            room = self.collection.viz["figure"].item().get_figwidth()
+            columns = _columns_within(room, list(self._legend))
+            return {
+                "loc": "outside lower center",
+                "ncols": columns,
+                "frameon": False,
+                "fontsize": 10,
+            }
         if self.backend == "plotly":
             place = {
                 "orientation": "h",
@@ -206,6 +213,15 @@ class Canvas:
             else {"orientation": "horizontal", "spacing": 14}
         )
         return {"side": "below", "legend_target": (-1, 0), "border_line_alpha": 0, **layout}
+
+
+def _columns_within(inches: float, labels: Sequence[str]) -> int:
+    """The most columns of a Matplotlib legend that fit, since it would not wrap."""
+    widths = 0.7 + 0.075 * np.array([len(each) for each in labels])
+    for columns in range(len(labels), 1, -1):
+        if sum(each.max() for each in np.array_split(widths, columns)) <= inches:
+            return columns
+    return 1
 
 
 def _draw_layers(

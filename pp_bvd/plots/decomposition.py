@@ -172,7 +172,9 @@ def _by_group(
     means, errors, sizes = (x.loc[order] for x in (grouped.mean(), grouped.sem(), grouped.size()))
     counted = sizes.max() > 1
     names = [shortened(texts[k], 20) + (f" ({sizes[k]:,})" if counted else "") for k in order]
-    canvas = Canvas(shown, _VISUALS, (170 + 330 * len(shown), 150 + 19 * len(order)), *options)
+    canvas = Canvas(
+        shown, _VISUALS, (170 + 330 * len(shown), max(150 + 19 * len(order), 300)), *options
+    )
     for panel, term in enumerate(shown):
         places, axis = listing(names, shown=not panel)
         mean, error, color = means[term].to_numpy(), errors[term].to_numpy(), COLORS[term]

@@ -17,6 +17,7 @@ from pp_bvd.plots.style import COLORS, shortened
 
 _VISUALS = ("members", "log_pool", "linear_pool", "observed", "band")
 _MOST_PANELS, _MOST_STEMS, _GRID, _BAND_ROWS = 12, 40, 300, 600
+_CLASS_FAMILIES, _MOST_CLASSES = ("Categorical", "OrderedLogistic", "OrderedProbit"), 8
 _LOG_POOL: dict[str, Any] = {"color": COLORS["average"], "width": 2.5, "label": "log pool"}
 _LINEAR_POOL = {
     "color": COLORS["linear_pool"],
@@ -49,7 +50,7 @@ def plot_pool(
     x : str or array_like, optional
         Show the pool's mean and its 50% and 90% bands along this covariate instead: a value for
         each observation, or the name of a coordinate. Where other predictors move the pool too,
-        neighbouring rows are averaged.
+        neighbouring rows are averaged. Classes get a line each, for their probability.
     n_members : int, default 30
         How many members to draw.
     coords : dict, optional
@@ -87,7 +88,8 @@ def plot_pool(
         observed = values if len(values) == pool.rows.count else values[pool.rows.cells]
     if x is not None:
         values, name = inputs.by_row(x, pool.rows, xr.Dataset(), "x")
-        return _along(pool, chosen, *covariate(values[chosen], name), observed[chosen], options)
+        draw = _classes_along if pool.family in _CLASS_FAMILIES and pool.params else _along
+        return draw(pool, chosen, *covariate(values[chosen], name), observed[chosen], options)
     if not np.isfinite(pool.variances[chosen]).any():
         raise ValueError("The members share no outcome in these rows, so there is no pool to draw.")
     chosen = chosen[np.isfinite(pool.variances[chosen])]
@@ -192,26 +194,60 @@ def _row(
     if stems:
         ticks = y[:: -(-len(y) // 10)]
         x_axis = Axis(
-            pool.var_name, ticks, [f"{each:.0f}" for each in ticks], (y[0] - 0.6, y[-1] + 0.6)
+            pool.var_name, ticks, [str(int(each)) for each in ticks], (y[0] - 0.6, y[-1] + 0.6)
         )
     return x_axis, Axis(
         "probability" if pool.discrete else f"density (1 / {pool.var_name})", limits=(0, top)
     )
 
 
+def _ascending(x: Array) -> Array:
+    return np.argsort(x, kind="stable")[: np.isfinite(x).sum()]
+
+
+def _has_other_causes(x: Array, curve: Array) -> bool:
+    """Ties, or a curve that zigzags, show that the rows differ in more than this covariate."""
+    travel = np.abs(np.diff(curve))
+    return bool(travel.sum() > 6 * np.ptp(curve) or travel[np.diff(x) == 0].any())
+
+
+def _classes_along(
+    pool: LogPool, chosen: Array, x: Array, axis: Axis, observed: Array, options: Any
+) -> Any:
+    """The mean of class codes would mean nothing."""
+    assert pool.params is not None
+    canvas = Canvas(["pool"], _VISUALS, (760, 480), *options)
+    order, by_cell = _ascending(x), pool.params["p"].values
+    x, observed = x[order], observed[order]
+    p = by_cell.reshape(-1, by_cell.shape[-1])
+    p = (p if len(p) == pool.rows.count else p[pool.rows.cells])[chosen[order]]
+    classes = np.sort(np.argsort(-np.nansum(p, 0), kind="stable")[:_MOST_CLASSES])
+    curves, title = np.c_[x, p[:, classes]], f"The average model of {pool.var_name}"
+    if any(_has_other_causes(x, each) for each in curves.T[1:]):
+        curves, title = inputs.binned(x, curves), f"{title}, averaged over neighbours"
+    has_outcomes = np.isfinite(observed).any()
+    shares = inputs.binned(x, np.c_[x, observed[:, None] == classes]) if has_outcomes else None
+    for k, code in enumerate(classes):
+        style = {"color": f"C{k}", "label": f"class {code}"}
+        canvas.line("log_pool", 0, curves[:, 0], curves[:, k + 1], **_LOG_POOL | style)
+        if shares is not None:
+            canvas.points("observed", 0, shares[:, 0], shares[:, k + 1], 5, color=f"C{k}")
+    label = "probability" + (" (points: observed shares)" if has_outcomes else "")
+    canvas.frame(0, title, axis, Axis(label, limits=(-0.03, 1.03)))
+    return canvas.finish()
+
+
 def _along(
     pool: LogPool, chosen: Array, x: Array, axis: Axis, observed: Array, options: Any
 ) -> Any:
     canvas = Canvas(["pool"], _VISUALS, (760, 480), *options)
-    order = np.argsort(x, kind="stable")[: np.isfinite(x).sum()]
+    order = _ascending(x)
     order = order[np.unique(np.linspace(0, len(order) - 1, _BAND_ROWS).astype(int))]
     mean, ends = pool.outline(chosen[order], np.array([0.05, 0.25, 0.5, 0.75, 0.95]))
     centre, name = (mean, "mean") if np.isfinite(mean).all() else (ends[:, 2], "median")
     curves, shown = np.c_[x[order], centre, ends], inputs.thinned(x, observed)
     label = f"the log pool's {name}"
-    # Ties, or a curve that zigzags, show that the rows differ in more than this covariate.
-    travel = np.abs(np.diff(centre))
-    if travel.sum() > 6 * np.ptp(centre) or travel[np.diff(x[order]) == 0].any():
+    if _has_other_causes(x[order], centre):
         curves, label = inputs.binned(x[order], curves), f"{label}, averaged over neighbours"
     if pool.family != "Bernoulli":
         label += ", with 50% and 90% bands"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.analysis.parameters import parameter_names
 from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
+from pp_bvd.analysis.parameters import parameter_names
 from pp_bvd.ensembles.traces import listed
 from pp_bvd.expressions import Array
 from pp_bvd.plots.axes import Axis, padded
@@ -70,7 +70,9 @@ def plot_shrinkage(
             "`plot_shrinkage` takes the result of `compare_priors` or `shrinkage_path`."
         )
     coords = dict(coords or {})
-    candidates: dict[str, Any] = {dim: coords.pop(dim) for dim in ("prior", "strength") if dim in coords}
+    candidates: dict[str, Any] = {
+        dim: coords.pop(dim) for dim in ("prior", "strength") if dim in coords
+    }
     table, x, x_axis = along_candidates(comparison, candidates, labeller, room=24)
     point = _selected(comparison, var_names, coords)
     titles = dict(zip(parameter_names(point), _titles(point, labeller), strict=True))

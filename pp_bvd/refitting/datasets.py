@@ -109,7 +109,9 @@ class Simulated(DataSets):
         for k, (name, outcome) in enumerate(self._outcomes.items()):
             truth, shape = self._truths[name], self._shape(name)
             size = (len(self._batches[batch]), *shape[: len(shape) - truth.event_ndim])
-            drawn = np.moveaxis(truth.draw(np.zeros(1, int), size, [self._seed, batch, k]), 0, -1)
+            otherwise = f"simulate {name!r} yourself and pass `datasets=`"
+            drawn = truth.draw(np.zeros(1, int), size, [self._seed, batch, k], otherwise)
+            drawn = np.moveaxis(drawn, 0, -1)
             drawn = drawn[outcome.kept] if self._masked[name] else drawn
             data[name] = np.ascontiguousarray(drawn, outcome.values.dtype)
         return data
@@ -117,7 +119,8 @@ class Simulated(DataSets):
     def take(self, refits: Array) -> Data:
         batch = next(k for k, each in enumerate(self._batches) if refits[0] <= each[-1])
         return {
-            name: x.take(refits - self._batches[batch][0], -1) for name, x in self._draw(batch).items()
+            name: x.take(refits - self._batches[batch][0], -1)
+            for name, x in self._draw(batch).items()
         }
 
     def _record(self) -> xr.Dataset:

@@ -14,7 +14,7 @@ from pytensor.graph.replace import clone_replace
 
 from pp_bvd.expressions import MEMBER, Array, Expr, Program, placeholder, walk
 from pp_bvd.graphs import models
-from pp_bvd.graphs.lowering import Lowering, ShapeMismatchError
+from pp_bvd.graphs.lowering import ShapeMismatchError, lowering_on
 from pp_bvd.graphs.operations import rewritten
 from pp_bvd.refitting import structure
 from pp_bvd.refitting.objective import (
@@ -157,8 +157,7 @@ class Density:
     def _lower(self, graphs: list[Any], shapes: Mapping[str, tuple[int, ...]]) -> Any:
         slots = {x: placeholder(x.type.shape, MEMBER) for x in self.parameters}
         slots |= {var: placeholder(shapes[name], MEMBER) for name, var in self.inputs.items()}
-        sources: Any = {var: (lambda _, slot=slot: slot) for var, slot in slots.items()}
-        lower = Lowering(sources, keep_checks=True)
+        lower = lowering_on(slots, keep_checks=True)
         return list(slots.values()), [lower(each) for each in graphs]
 
     def _batched(self, slots: list[Expr], outputs: list[Expr]) -> Batched:

@@ -60,7 +60,10 @@ class Problem:
                 "The model has no observed variable. Rows inside a `pm.Potential` cannot be told "
                 "apart: write it as a `pm.CustomDist` with `observed=`."
             )
-        self.priors = {free_variable(graph, name): new for name, new in (priors or {}).items()}
+        self.priors = {
+            free_variable(graph, name): from_bambi.as_distribution(new)
+            for name, new in (priors or {}).items()
+        }
         for rv, new in self.priors.items():
             check_replacement(graph, rv, new)
         self.scaled = [free_variable(graph, name) for name in scaled]

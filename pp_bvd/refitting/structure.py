@@ -73,7 +73,9 @@ def non_centred_scales(
     copies, fresh = models.detach(outputs, {var: var for var in free})
     # For each value: the variables that move it, and the real-valued ones in which it is linear.
     movers: dict[Any, set[Any]] = {tensor: {var} for tensor, var in fresh.items()}
-    linear: dict[Any, set[Any]] = {tensor: {var} for tensor, var in fresh.items() if _is_real(model, var)}
+    linear: dict[Any, set[Any]] = {
+        tensor: {var} for tensor, var in fresh.items() if _is_real(model, var)
+    }
     scaled: dict[Any, set[Any]] = {}
     for var in (each for node in toposort(copies) for each in node.outputs):
         moving = [each for each in _value_inputs(var) if movers.get(each)]

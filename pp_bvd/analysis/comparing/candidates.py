@@ -12,8 +12,8 @@ import xarray as xr
 from pp_bvd.analysis.comparing.coefficients import Coefficients, coefficient_table, joined
 from pp_bvd.analysis.comparing.compare import naming
 from pp_bvd.analysis.comparing.losses import Loss, ranked, split_loss
-from pp_bvd.analysis.parameters import estimates_of
 from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
+from pp_bvd.analysis.parameters import estimates_of
 from pp_bvd.ensembles import resamples
 from pp_bvd.ensembles.from_model import find_observed
 from pp_bvd.ensembles.sources import load_ensemble
@@ -114,7 +114,9 @@ def _variance(scored: _Scored) -> float:
 
 def _refuse_other_observations(problems: Mapping[Any, Problem], options: Options) -> None:
     (leader, first), *_ = problems.items()
-    by_name = options.simulate_from is not None or any(len(each.outcomes) > 1 for each in problems.values())
+    by_name = options.simulate_from is not None or any(
+        len(each.outcomes) > 1 for each in problems.values()
+    )
 
     def outcomes(problem: Problem) -> dict[str, Any]:
         return {name if by_name else "": each.whole for name, each in problem.outcomes.items()}

@@ -117,7 +117,10 @@ class Curvature:
             return np.asarray(self._inverse @ gradient / self.scale)
         count = max(free.sum(0).max(), 1)
         chosen = np.argsort(~free, axis=0, kind="stable")[:count].T
-        used, right = np.take_along_axis(free.T, chosen, 1), np.take_along_axis(gradient.T, chosen, 1)
+        used, right = (
+            np.take_along_axis(free.T, chosen, 1),
+            np.take_along_axis(gradient.T, chosen, 1),
+        )
         result = np.zeros(gradient.shape[::-1])
         step = max(1, _SOLVE_CELLS // count**2)
         for start in range(0, len(chosen), step):

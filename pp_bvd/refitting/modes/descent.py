@@ -61,7 +61,9 @@ def descend(
     for round_ in range(_MOST_WORKING_SETS):
         own, points = of_refits(data, left), theta.take(left, -1)
         held = kinks.at(points)
-        urge = np.where(held, np.abs(kinks.smooth(points, objective(points, own)[1])) / kinks.slope, 0)
+        urge = np.where(
+            held, np.abs(kinks.smooth(points, objective(points, own)[1])) / kinks.slope, 0
+        )
         if round_:
             unfinished = np.flatnonzero(converged[left] & (urge > 1 + 1e-9).any(0))
             if not unfinished.size:
@@ -190,7 +192,9 @@ def _two_loops(
     if mask is not None:
         # A step that moved a coordinate now held says nothing about the others alone.
         off = 1 - mask
-        history = [(s, y * mask, r * (np.einsum("pb,pb,pb->b", s, s, off) == 0)) for s, y, r in history]
+        history = [
+            (s, y * mask, r * (np.einsum("pb,pb,pb->b", s, s, off) == 0)) for s, y, r in history
+        ]
     vector, shares = gradient.copy(), []
     for step, change, reciprocal in reversed(history):
         shares.append(reciprocal * _dot(step, vector))

@@ -11,9 +11,9 @@ import numpy as np
 
 from pp_bvd.ensembles.traces import listed
 from pp_bvd.expressions import Array
+from pp_bvd.refitting.errors import FitError, NoModeError, RoughError, UnconfinedError
 from pp_bvd.refitting.modes.curvature import Curvature, Kinks
 from pp_bvd.refitting.modes.descent import descend
-from pp_bvd.refitting.errors import FitError, NoModeError, RoughError, UnconfinedError
 from pp_bvd.refitting.objective import Data, Objective, of_refits, with_strength
 from pp_bvd.workers import fast_arithmetic
 
