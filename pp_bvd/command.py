@@ -14,7 +14,13 @@ import pp_bvd as bvd
 from pp_bvd.analysis import report
 from pp_bvd.analysis.decompose import count_high_k
 from pp_bvd.analysis.kinds import SPLITS
-from pp_bvd.analysis.plan import EVALUATIONS
+
+# The library's messages speak of Python arguments. These say the same for a shell.
+_HINTS = {
+    "family=": "Here, use --family NAME --param KEYWORD=VALUE.",
+    "`var_name`": "Here, use --var-name.",
+    "`model=`": "A model can be passed only from Python.",
+}
 
 
 def _parameter(text: str) -> tuple[str, Any]:
@@ -26,6 +32,22 @@ def _parameter(text: str) -> tuple[str, Any]:
     except ValueError:
         return keyword, value
     return keyword, numbers if len(numbers) > 1 else numbers[0]
+
+
+def _option(text: str) -> str:
+    return text.lower().replace("-", "_")
+
+
+def _figure(text: str) -> Path:
+    """Checked first, so that a long run does not end in a slip of the file's name."""
+    path = Path(text)
+    if not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"the folder {path.parent} does not exist")
+    if path.suffix.lower() not in (".png", ".svg", ".pdf") and path.suffix != ".html":
+        raise argparse.ArgumentTypeError("the file must end in .png, .svg, .pdf or .html")
+    if path.suffix == ".html" and not (find_spec("plotly") and find_spec("webcolors")):
+        raise argparse.ArgumentTypeError("an .html file needs `pip install 'arviz-plots[plotly]'`")
+    return path
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,20 +76,23 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--evaluate",
-        type=str.lower,
-        choices=EVALUATIONS[:2],
+        type=_option,
+        choices=("in_sample", "loo"),
         help="score in sample (default), or leave-one-out",
     )
     add(
         "--kind",
-        type=str.lower,
+        type=_option,
         choices=[kind for kind in SPLITS if kind != "reverse_kl"],
         default="log",
         help="the loss and its split (default: log)",
     )
     add("--json", action="store_true", help="print JSON instead of a table")
     add(
-        "--plot", metavar="FILE", type=Path, help="also write the figure: .png, .svg, .pdf or .html"
+        "--plot",
+        metavar="FILE",
+        type=_figure,
+        help="also write the figure: .png, .svg, .pdf or .html",
     )
     add("--version", action="version", version=f"%(prog)s {bvd.__version__}")
     return parser
@@ -116,23 +141,12 @@ def _decompose(options: argparse.Namespace) -> tuple[Any, str, Any]:
     return result, repr(result), _summary(result)
 
 
-def _plot_backend(path: Path) -> str:
-    """Checked first, so that a long run does not end in a slip of the file's name."""
-    if not path.parent.is_dir():
-        raise ValueError(f"--plot: the folder {path.parent} does not exist.")
-    if path.suffix not in (".png", ".svg", ".pdf", ".html"):
-        raise ValueError("--plot: the file must end in .png, .svg, .pdf or .html.")
-    if path.suffix == ".html" and not (find_spec("plotly") and find_spec("webcolors")):
-        raise ValueError("--plot: an .html file needs `pip install 'arviz-plots[plotly]'`.")
-    return "plotly" if path.suffix == ".html" else "matplotlib"
-
-
 def _run(options: argparse.Namespace) -> None:
-    backend = options.plot and _plot_backend(options.plot)
     several = len(options.traces) > 1
     result, text, summary = (_compare if several else _decompose)(options)
     print(json.dumps(_as_json(summary), indent=2) if options.json else text)
-    if backend:
+    if options.plot:
+        backend = "plotly" if options.plot.suffix == ".html" else "matplotlib"
         plot = bvd.plot_compare if several else bvd.plot_decomposition
         plot(result, backend=backend).savefig(options.plot)
 
@@ -143,14 +157,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(record=True) as caught:
             _run(options)
     except (ValueError, TypeError, OSError, MemoryError) as error:
-        hint = " Here, use --family NAME --param KEYWORD=VALUE." if "family=" in str(error) else ""
-        hint = hint or (" Here, use --var-name." if "`var_name`" in str(error) else "")
+        hint = next((f" {text}" for key, text in _HINTS.items() if key in str(error)), "")
         print(f"pp-bvd: error: {error}{hint}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("pp-bvd: interrupted", file=sys.stderr)
         return 130
     for warning in caught:
-        if "Pareto k" in str(warning.message):
+        if warning.filename == __file__:
             print(f"pp-bvd: warning: {warning.message}", file=sys.stderr)
     return 0

@@ -11,11 +11,11 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from pp_bvd.analysis import pool_blocks
-from pp_bvd.analysis.plan import Plan
+from pp_bvd.analysis.plan import Plan, outcomes_of
 from pp_bvd.analysis.report import EVALUATIONS
 from pp_bvd.ensembles.sources import load_ensemble, resolve_model
 from pp_bvd.ensembles.traces import as_tree
-from pp_bvd.expressions import ROWS, Array, Program, constant, select
+from pp_bvd.expressions import Array, constant, select
 from pp_bvd.pooling.distribution import Tabulated, draw_closed_form, frozen, rows_first
 from pp_bvd.pooling.family import Family
 from pp_bvd.pooling.sampled import Sampled
@@ -117,10 +117,10 @@ class LogPool:
     @cached_property
     def observed(self) -> xr.DataArray | None:
         """The outcomes, unless the rows are new and have none."""
-        if (targets := self._plan.ensemble.targets) is None:
+        ensemble = self._plan.ensemble
+        if ensemble.targets is None:
             return None
-        (values,) = Program([ROWS], [targets])(np.arange(self.rows.count)[:, None, None])
-        return self.rows.label(rows_first(values, self.rows.count), self._event_dims)
+        return self.rows.label(outcomes_of(ensemble), self._event_dims)
 
     @property
     def params(self) -> xr.Dataset | None:

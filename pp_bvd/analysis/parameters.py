@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pp_bvd.ensembles.labels import Draws
-from pp_bvd.ensembles.resamples import RESAMPLED, Record
+from pp_bvd.ensembles.resamples import Record
 from pp_bvd.ensembles.traces import as_tree, group, listed
 
 
@@ -49,7 +49,7 @@ def decompose_parameters(refits: Any, truth: Mapping[str, Any] | None = None) ->
         raise ValueError("This trace holds no refits. Make them with `refit(model)`.")
     if truth is not None and not isinstance(truth, Mapping):
         raise TypeError("`truth` must be a dict of true parameter values.")
-    if truth and record.resample in RESAMPLED:
+    if truth and record.in_bag is not None:
         warnings.warn(
             "Resampled refits cannot show bias, so `truth` was not used. Refit with "
             "`simulate_from=truth`.",

@@ -14,13 +14,14 @@ from pp_bvd.arguments import one_of
 from pp_bvd.ensembles.blocks import Block, Tally, map_blocks
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_arrays import holds_predictions
-from pp_bvd.ensembles.resamples import RESAMPLED, Record
+from pp_bvd.ensembles.resamples import Record
 from pp_bvd.ensembles.traces import group
-from pp_bvd.expressions import Array, Expr
+from pp_bvd.expressions import ROWS, Array, Expr, Program
 from pp_bvd.pooling.closed_forms import ClosedForm
+from pp_bvd.pooling.distribution import rows_first
 from pp_bvd.pooling.likelihood import Likelihood
 
-EVALUATIONS = ("in_sample", "loo", "out_of_bag")
+_WEIGHTINGS = ("in_sample", "loo", "out_of_bag")
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,13 @@ class Plan:
             ) from None
 
 
+def outcomes_of(ensemble: Ensemble) -> Array:
+    """All observed outcomes, rows first."""
+    assert ensemble.targets is not None
+    (values,) = Program([ROWS], [ensemble.targets])(np.arange(ensemble.rows.count)[:, None, None])
+    return rows_first(values, ensemble.rows.count)
+
+
 def _find_nan(block: Block) -> Tally:
     return Tally({"nan": np.asarray(np.isnan(block["stored"][0]).any((1, 2)))})
 
@@ -106,14 +114,14 @@ def _evaluation(
     predictions: bool,
     on_new_rows: bool,
 ) -> str:
-    asked = None if asked is None else one_of("evaluate", asked, EVALUATIONS)
+    asked = None if asked is None else one_of("evaluate", asked, _WEIGHTINGS)
     if on_new_rows:
         if asked not in (None, "in_sample"):
             raise ValueError(
                 f"New rows are held out already. Drop evaluate={asked!r}, or `new_data`."
             )
         return "new_data"
-    resampled = record is not None and record.resample in RESAMPLED
+    resampled = record is not None and record.in_bag is not None
     if asked == "out_of_bag" and not resampled:
         raise ValueError(
             'evaluate="out_of_bag" needs resampled refits. For a posterior, use "loo".'

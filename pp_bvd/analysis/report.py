@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
-    from pp_bvd.analysis.decomposition import Decomposition
     from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
+    from pp_bvd.analysis.decomposition import Decomposition
 
 LOSSES = {
     "log": "log loss",
@@ -28,6 +28,12 @@ EVALUATIONS = {
     "out_of_bag": "out of bag",
     "new_data": "on new data",
 }
+# Comparisons never score in sample: there, the model's own rows are in no refit's data.
+SCORED_ON = EVALUATIONS | {
+    "truth": "expected under the truth",
+    "in_sample": "on the model's own rows",
+}
+PARTS = ("loss", "from_bias_and_noise", "from_variance")
 _MEANINGS = {
     "linear": "This is Wolpert's split. Its variance depends on the target, and is not -log Z.",
     "reverse_kl": "The error is the members' mean KL(member, truth), around their linear pool.",
@@ -38,7 +44,7 @@ _MEANINGS = {
     "outcome's; it is not the error of the majority vote.",
 }
 _MOST_COEFFICIENTS, _MOST_CANDIDATES = 12, 5
-_PARTS = ("noise", "bias", "variance_between", "variance_within")
+_INDENTED = ("noise", "bias", "variance_between", "variance_within")
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ def number(value: float) -> str:
 
 def of_decomposition(result: Decomposition) -> Report:
     table = result.to_frame().map(number).set_axis(["Estimate", "SE", "MCSE"], axis=1)
-    table = table.rename(lambda term: f"  {term}" if term in _PARTS else term)
+    table = table.rename(lambda term: f"  {term}" if term in _INDENTED else term)
     count = result.n_observations
     family = f" ({result.family})" if result.family else ""
     parts: list[str | pd.DataFrame] = [
@@ -111,7 +117,7 @@ def _pareto_table(pareto_k: np.ndarray, good: float, count: int) -> pd.DataFrame
 def ranking(table: pd.DataFrame) -> pd.DataFrame:
     """A comparison's table, narrow enough for a terminal."""
     shown = table[["rank"]].copy()
-    for part in ("loss", "from_bias_and_noise", "from_variance"):
+    for part in PARTS:
         pairs = zip(table[f"{part}_diff"], table[f"{part}_dse"], table["rank"], strict=True)
         shown[part] = table[part].map(number)
         shown[f"{part}_diff"] = [
@@ -147,10 +153,9 @@ def of_comparison(result: PriorComparison) -> Report:
         table = table.iloc[:, [0, 1, 2, 4]]
     table = table.assign(shrinkage=result.table["shrinkage"].map(_percent))
     table.index = table.index.map(_label)
-    scored = {"truth": "expected under the truth", "in_sample": "on the model's own rows"}
     parts: list[str | pd.DataFrame] = [
         f"{title}, by the log loss of {result.var_name!r}\nEach from {result.ensemble}, "
-        f"{scored.get(result.evaluate, 'out of bag')}, in nats.",
+        f"{SCORED_ON[result.evaluate]}, in nats.",
         table,
         f"Best: {_label(result.best)}. Strongest within one standard error of it: "
         f"{_label(result.best_within_se)}.",

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pp_bvd.analysis.kinds import SPLITS, Case, Split, Term
-from pp_bvd.analysis.normal_moments import tally_normal
+from pp_bvd.analysis.shortcut import tally_expanded
 from pp_bvd.analysis.weighting import leave_one_out
 from pp_bvd.ensembles.agreement import disagreement, probe, projections_agree, with_impossible
 from pp_bvd.ensembles.blocks import Block, RowError, Tally
 from pp_bvd.expressions import Array
-from pp_bvd.pooling.closed_forms.normal import Normal
+from pp_bvd.pooling.closed_forms import ClosedForm
 from pp_bvd.pooling.family import Family
 from pp_bvd.pooling.integration.members import Members
 from pp_bvd.pooling.integration.pool import IntegrationError
@@ -119,12 +119,11 @@ class Scorer:
     def __call__(self, block: Block) -> Tally:
         prepare = self.prepare
         plain = self.kind == "log" and prepare.r_eff is None and not self.nest
-        plain &= type(prepare.family) is Normal and block.keys() - {"stored"} == {
-            "rows",
-            "y",
-            "params",
-        }
-        if plain and (tally := tally_normal(block, prepare.n_members)):
+        plain &= block.keys() - {"stored"} == {"rows", "y", "params"}
+        family = prepare.family if plain else None
+        if isinstance(family, ClosedForm) and (
+            tally := tally_expanded(family, block, prepare.n_members)
+        ):
             return tally
         case, extras = prepare(block)
         n_rows = len(block["rows"][0])

@@ -6,13 +6,14 @@ from pp_bvd.expressions import Array
 
 
 def standard_error(values: Array, clusters: Array | None = None) -> float:
-    """Of the sum of ``values``, as ArviZ has it. Rows of one cluster count as one draw."""
+    """Of the sum of ``values``, as ArviZ 1 has it. Rows of one cluster count as one draw."""
     if not np.isfinite(values).all() or len(values) < 2:
         return np.nan
     residuals = values - values.mean()
     if clusters is not None:
         residuals = np.bincount(clusters.astype(int), residuals)
-    return float(np.sqrt(np.square(residuals).sum()))
+    count = len(residuals) if clusters is None else len(np.unique(clusters))
+    return float(np.sqrt(np.square(residuals).sum() * count / (count - 1))) if count > 1 else np.nan
 
 
 def monte_carlo_error(series: Array) -> float:

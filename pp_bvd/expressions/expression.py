@@ -110,11 +110,31 @@ def elementwise(fn: Callable[..., Array], *inputs: Any) -> Expr:
             return elementwise(kernels.where, condition, *(elementwise(fn, b) for b in branches))
     if fn is np.log and first.fn is special.expit:
         return -elementwise(kernels.softplus, -first.args[0])
+    if fn is np.log and (parts := _without_exp(first))[1] is not None:
+        return parts[1] if parts[0] is None else elementwise(np.log, parts[0]) + parts[1]
     if fn is special.logit and first.fn is np.divide and first.args[1].fn is np.add:
         part, (left, right) = first.args[0], first.args[1].args
         if _same(part, left) or _same(part, right):
             return np.log(part) - np.log(right if _same(part, left) else left)
     return apply(fn, *args, shape=np.broadcast_shapes(*(arg.shape for arg in args)))
+
+
+def _without_exp(x: Expr) -> tuple[Any, Any]:
+    """``x`` as ``rest * exp(power)``. None stands for a rest of one, or a power of zero."""
+    if x.fn is np.exp:
+        return None, x.args[0]
+    if x.fn not in (np.multiply, np.divide, np.reciprocal):
+        return x, None
+    first = (None, None) if x.fn is np.reciprocal else _without_exp(x.args[0])
+    rest, power = _without_exp(x.args[-1])
+    if first[1] is None and power is None:
+        return x, None
+    if x.fn is not np.multiply:
+        rest, power = rest and np.reciprocal(rest), power and -power
+    return (
+        first[0] * rest if first[0] and rest else first[0] or rest,
+        first[1] + power if first[1] and power else first[1] or power,
+    )
 
 
 def _same(a: Expr, b: Expr) -> bool:

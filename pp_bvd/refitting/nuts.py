@@ -1,8 +1,11 @@
-"""A posterior for each data set, from one compilation by nutpie."""
+"""Run nutpie on each data set, from one compilation, and judge each run."""
 
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,11 @@ import pymc as pm
 import pytensor
 from arviz_stats.base import array_stats
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
 
 from pp_bvd.expressions import Array
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.objective import Data, with_strength
+from pp_bvd.workers import is_abandoned
 
 DEFAULTS = {"draws": 250, "tune": 400, "chains": 2}
 _OURS = ("seed", "random_seed", "progress_bar", "progressbar", "cores", "nuts_sampler")
@@ -38,58 +41,66 @@ def settings_of(sample_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
     return settings
 
 
-class NutsJob:
-    """It compiles on first use, so once in each process."""
+@dataclass(frozen=True)
+class Frame:
+    """The sampler moves in ``z``, and the parameters are ``origin + axes @ z``."""
 
-    def __init__(self, density: Density, settings: dict[str, Any]) -> None:
-        self.settings, self._layout = settings, density.layout
+    origin: Array
+    axes: Array
+
+
+class NutsJob:
+    """It compiles on first use, so once in each process. With ``framed``, each run has a frame."""
+
+    def __init__(self, density: Density, settings: dict[str, Any], framed: bool) -> None:
+        self.settings, self._layout, self._framed = settings, density.layout, framed
         self._graph = density.log_posterior(), density.parameters, density.inputs, density.own
         self._compiled: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_compiled": None}
 
-    def _compile(self) -> tuple[Any, dict[str, Any]]:
+    def _compile(self) -> tuple[Any, dict[str, str]]:
+        """nutpie's model, and its names for the data."""
         logp, parameters, inputs, own = self._graph
-        used = set(ancestors([logp]))
         shared = {
-            key: pytensor.shared(
-                own[key].astype(var.dtype), f"pp_bvd_input_{k}", shape=var.type.shape
-            )
-            for k, (key, var) in enumerate(inputs.items())
-            if var in used
+            key: pytensor.shared(own[key].astype(x.dtype), f"pp_bvd_{k}", shape=x.type.shape)
+            for k, (key, x) in enumerate(inputs.items())
         }
+        start, sizes = self._layout.initial, self._layout.sizes
         # Fast math rounds differently once Numba's cache is warm, so a seed would not repeat.
         flags = pytensor.config.change_flags(cxx="", numba__fastmath=False)
-        with pm.Model(model=None) as bare, flags:
-            theta = pm.Flat("theta", shape=len(self._layout.initial))
-            ends = np.cumsum(self._layout.sizes)
-            pieces = zip(parameters, ends - self._layout.sizes, ends, strict=True)
-            replacements = {x: theta[start:end].reshape(x.type.shape) for x, start, end in pieces}
-            replacements |= {inputs[key]: var for key, var in shared.items()}
-            pm.Potential("logp", graph_replace(logp, replacements, strict=False))
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                model = nutpie.compile_pymc_model(
-                    bare, initial_points={"theta": self._layout.initial}
-                )
+        with pm.Model(model=None) as bare, flags, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            theta = pm.Flat("z", shape=len(start))
+            if self._framed:
+                start = np.zeros(len(start))
+                axes = pytensor.shared(np.eye(len(start)), "pp_bvd_axes")
+                theta = pytensor.shared(start, "pp_bvd_origin") + axes @ theta
+            pieces = zip(parameters, np.cumsum(sizes), sizes, strict=True)
+            given = {x: theta[end - size : end].reshape(x.type.shape) for x, end, size in pieces}
+            given |= {inputs[key]: var for key, var in shared.items()}
+            pm.Potential("logp", graph_replace(logp, given, strict=False))
+            model = nutpie.compile_pymc_model(bare, initial_points={"z": start})
         return model, {key: var.name for key, var in shared.items() if var in model.shared_var_keys}
 
     def __call__(
-        self, data: Data, strengths: Sequence[float], seed: Sequence[int]
+        self, data: Data, frames: Mapping[float, Frame | None], seed: Sequence[int]
     ) -> dict[str, Array]:
-        """Draws as (strengths, parameters, draws), with diagnostics. Failed runs give NaN."""
+        """For each strength in ``frames``, draws as (parameters, draws), with diagnostics."""
         with _COMPILING:
             self._compiled = self._compiled or self._compile()
         model, names = self._compiled
         runs = []
-        for strength in strengths:
+        for strength, frame in frames.items():
             values = with_strength(data, strength)
-            changed = model.with_data(**{name: values[key][..., 0] for key, name in names.items()})
-            runs.append(self._sample(changed, np.random.default_rng(seed)))
+            given = {name: values[key][..., 0] for key, name in names.items()}
+            given |= {"pp_bvd_origin": frame.origin, "pp_bvd_axes": frame.axes} if frame else {}
+            runs.append(self._sample(model.with_data(**given), frame, np.random.default_rng(seed)))
         return {name: np.array([run[name] for run in runs]) for name in runs[0]}
 
-    def _sample(self, model: Any, rng: np.random.Generator) -> dict[str, Any]:
+    def _sample(self, model: Any, frame: Frame | None, rng: np.random.Generator) -> dict[str, Any]:
+        """The draws are NaN if every attempt fails."""
         asked = self.settings
         shape = (len(self._layout.initial), asked["chains"] * asked["draws"])
         report = {"theta": np.full(shape, np.nan), "divergences": 0, "r_hat": np.nan}
@@ -105,6 +116,8 @@ class NutsJob:
             except RuntimeError as error:
                 report |= {"attempts": attempt, "failure": str(error).partition("\n")[0]}
                 continue
+            if frame:
+                theta = frame.origin[:, None, None] + np.tensordot(frame.axes, theta, 1)
             r_hat = np.nan_to_num(_r_hat(logp), nan=np.inf)
             report |= {"attempts": attempt, "divergences": diverging[:, ::factor].sum()}
             report["r_hat"] = np.max(_r_hat(theta))
@@ -129,15 +142,23 @@ def _run(model: Any, seed: int, settings: dict[str, Any]) -> tuple[Array, Array,
         )
     except (AttributeError, TypeError) as error:
         raise ValueError(f"nutpie does not take these `sample_kwargs`: {error}") from None
-    draws, stats = sampler.wait().get_arrow_trace()
+    draws, stats = _finished(sampler).get_arrow_trace()
 
     def column(batches: Any, name: str) -> Array:
         arrays = (pyarrow.array(each.column(name))[-settings["draws"] :] for each in batches)
         flat = [(x.flatten() if hasattr(x, "flatten") else x).to_numpy(False) for x in arrays]
         return np.reshape(flat, (len(flat), settings["draws"], -1))
 
-    theta = np.moveaxis(column(draws, "theta"), -1, 0)
+    theta = np.moveaxis(column(draws, "z"), -1, 0)
     return theta, column(stats, "diverging")[..., 0], column(stats, "logp")[..., 0]
+
+
+def _finished(sampler: Any) -> Any:
+    while not is_abandoned():
+        with suppress(TimeoutError):
+            return sampler.wait(timeout=0.2)
+    sampler.cancel()
+    raise CancelledError
 
 
 def _r_hat(values: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from pp_bvd.arguments import one_of
 from pp_bvd.ensembles.resamples import RESAMPLED
 from pp_bvd.ensembles.traces import listed
+
+_MOST_DATASETS = 100_000
 
 
 @dataclass
@@ -51,12 +54,12 @@ class Options:
         for source in ("simulate_from", "datasets"):
             for name in ("resample", "groups", "block_length"):
                 self._refuse_together(source, name)
-        if self.datasets is not None:
-            self._count_datasets()
         for name, least in (("n", 2), ("block_length", 1)):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int | np.integer) or value < least):
                 raise ValueError(f"`{name}` must be an integer of at least {least}, not {value!r}.")
+        if self.datasets is not None:
+            self._count_datasets()
 
     def _refuse_together(self, first: str, second: str) -> None:
         if getattr(self, first) is not None and getattr(self, second) is not None:
@@ -65,9 +68,11 @@ class Options:
     def _count_datasets(self) -> None:
         if isinstance(self.datasets, Mapping) or not np.iterable(self.datasets):
             raise TypeError("`datasets` must be a list with one dict of values for each refit.")
-        self.datasets = [
-            each for _, each in zip(range(self.n or 10**9), self.datasets, strict=False)
-        ]
+        self.datasets = list(islice(self.datasets, self.n or _MOST_DATASETS + 1))
+        if not self.n and len(self.datasets) > _MOST_DATASETS:
+            raise ValueError(
+                f"`datasets` has over {_MOST_DATASETS:,} data sets. Say how many: `n`."
+            )
         if len(self.datasets) < max(self.n or 2, 2):
             raise ValueError(
                 f"`datasets` has {len(self.datasets)} data set(s), and needs {self.n or 2}."

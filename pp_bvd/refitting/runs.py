@@ -11,7 +11,8 @@ from pp_bvd.ensembles.traces import listed
 from pp_bvd.refitting.datasets import DataSets, Simulated, Supplied
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.errors import FitError, RoughError
-from pp_bvd.refitting.fitters import Fits, Fitter, MapFitter, NutsFitter, Result
+from pp_bvd.refitting.fitters import Fits, Fitter, Result
+from pp_bvd.refitting.map_fitter import MapFitter
 from pp_bvd.refitting.options import Options
 from pp_bvd.refitting.problem import Problem
 from pp_bvd.refitting.resampling import Resampled
@@ -20,7 +21,7 @@ from pp_bvd.workers import fast_arithmetic, progress, run_tasks
 
 # A row's variance over m members is short by 1/m. These counts leave each row over 34 of them.
 _MAP_COUNT, _NUTS_COUNTS = 200, {"bootstrap": 100, "halves": 72, "simulated": 50}
-_MOST_VALUES = 2**29
+_MOST_VALUES, _MOST_CELLS = 2**29, 2**32
 
 
 class Run:
@@ -33,10 +34,13 @@ class Run:
         self._store = None if options.store is None else Store(options.store)
         self._seed = self._choose_seed()
         self.notes: list[str] = []
+        held = {each.name for problem in problems for each in problem.graph.potentials}
+        if unknown := set(options.prior_potentials) - held:
+            raise ValueError(f"`prior_potentials` names {listed(unknown)}, which is no Potential.")
         if options.datasets is None:
             for problem in problems:
                 problem.check_potentials(options.prior_potentials)
-            if potentials := {each.name: 0 for p in problems for each in p.graph.potentials}:
+            if potentials := sorted(held):
                 self.notes.append(
                     f"Potentials are taken as part of the prior: {listed(potentials)}."
                 )
@@ -61,17 +65,22 @@ class Run:
         return int(np.random.default_rng(seed).integers(2**62))
 
     def _prepare(self, fit: str) -> None:
-        self.fit, self.datasets = fit, self._datasets(fit)
+        self.fit = fit
+        self._check_size(int(self.options.n or 1))
+        self.datasets = self._datasets(fit)
         self.fitters: list[Fitter] = []
         for problem in self._problems:
             if self.datasets.kind == "supplied":
                 Supplied(problem, self.options.datasets[:1])
             density = Density(problem, self.datasets.replaced)
-            self.fitters.append(
-                MapFitter(density, self.datasets)
-                if fit == "map"
-                else NutsFitter(density, self.datasets, self.options.sample_kwargs, self._seed)
-            )
+            self.fitters.append(self._fitter(density))
+
+    def _fitter(self, density: Density) -> Fitter:
+        if self.fit == "map":
+            return MapFitter(density, self.datasets)
+        from pp_bvd.refitting.nuts_fitter import NutsFitter
+
+        return NutsFitter(density, self.datasets, self.options.sample_kwargs, self._seed)
 
     def _datasets(self, fit: str) -> DataSets:
         options, first = self.options, self._problems[0]
@@ -90,7 +99,10 @@ class Run:
         else:
             unsound.append('its joint mode misjudges that scale, unlike fit="nuts"')
         if self.datasets.kind == "halves":
-            sound.append("rows are halved, since repeated rows would inflate that scale")
+            sound.append(
+                "rows are halved, since repeated rows would inflate that scale (which "
+                "about doubles the variance within a refit)"
+            )
         elif self.datasets.kind == "bootstrap":
             unsound.append('repeated rows inflate that scale, unlike resample="halves"')
         start = f"The model learns a prior scale ({listed(scales)}): "
@@ -128,7 +140,7 @@ class Run:
 
     def refit_all(self, strengths: Sequence[float] = (1.0,)) -> Iterator[list[Fits | FitError]]:
         """For each model, its refits at each strength. The strongest must come first."""
-        self._check_size(len(strengths))
+        self._check_size(len(strengths) * self.datasets.count)
         if self._store:
             self._claim(strengths)
         for k, fitter in enumerate(self.fitters):
@@ -136,18 +148,21 @@ class Run:
                 fits = fitter.collect(results, strengths)
             yield fits
 
-    def _check_size(self, n_strengths: int) -> None:
-        for fitter in self.fitters:
-            needed = (
-                n_strengths
-                * self.datasets.count
-                * fitter.draws
-                * len(fitter.density.layout.initial)
-            )
-            if needed > _MOST_VALUES:
+    def _check_size(self, count: int) -> None:
+        """Of ``count`` fits of each model."""
+        asked, draws = self.options.sample_kwargs or {}, 1
+        if self.fit == "nuts":
+            from pp_bvd.refitting.nuts import settings_of
+
+            draws = settings_of(asked)["chains"] * settings_of(asked)["draws"]
+        for problem in self._problems:
+            values = count * draws * sum(problem.initial[rv].size for rv in problem.free)
+            cells = count * max(each.n_rows for each in problem.outcomes.values())
+            if values > _MOST_VALUES or cells > _MOST_CELLS:
                 raise MemoryError(
-                    f"These refits would hold {needed * 8 / 2**30:.0f} GiB of parameters, and the "
-                    f"limit is {_MOST_VALUES * 8 // 2**30} GiB. Use a smaller `n`, or fewer draws."
+                    f"{count:,} fits would hold {values * 8 / 2**30:.1f} GiB of parameters and "
+                    f"visit {cells:,} rows. The limits are {_MOST_VALUES * 8 // 2**30} GiB and "
+                    f"{_MOST_CELLS:,} rows. Use a smaller `n`, or fewer draws."
                 )
 
     def _results(self, k: int, fitter: Fitter, strengths: Sequence[float]) -> Any:

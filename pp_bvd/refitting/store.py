@@ -5,8 +5,8 @@ import os
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import IO, Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from pp_bvd.expressions import Array
 
 FORMAT_VERSION = 1
 _MANIFEST = "pp_bvd_store.json"
-_UNFINISHED = ".unfinished"
 
 
 class Store:
@@ -30,7 +29,7 @@ class Store:
                     f"{self._path / _MANIFEST} is damaged. Use a new `store`."
                 ) from None
             check_version(self._manifest.get("format_version"), FORMAT_VERSION, "This store")
-        elif self._path.is_file() or any(x.suffix != _UNFINISHED for x in self._path.glob("*")):
+        elif self._path.is_file() or any(self._path.glob("[!.]*")):
             raise ValueError(f"{path} holds something else. Give `store` a new or empty folder.")
 
     @property
@@ -55,7 +54,8 @@ class Store:
         if differing:
             raise ValueError(
                 f"The store {self._path} belongs to another run: its {differing[0]} differs. It "
-                "was left as it is. Repeat that run's call to resume it, or use a new `store`."
+                "was left as it is. To resume that run, repeat its call with its integer seed or "
+                "none. Otherwise use a new `store`."
             )
 
     def load(self, name: str) -> dict[str, Array] | None:
@@ -71,13 +71,15 @@ class Store:
 
     def _write(self, name: str, write: Callable[[IO[bytes]], Any]) -> None:
         """A file gets its name only once it is whole."""
+        unfinished = self._path / f".{uuid4().hex}"
         try:
             self._path.mkdir(parents=True, exist_ok=True)
-            with NamedTemporaryFile(dir=self._path, suffix=_UNFINISHED, delete=False) as file:
+            with unfinished.open("wb") as file:
                 write(file)
-            os.replace(file.name, self._path / name)
+            os.replace(unfinished, self._path / name)
         except OSError as error:
+            kept = "" if name == _MANIFEST else " What it holds is intact, so the run will resume."
             raise OSError(
-                f"The store {self._path} cannot be written ({error.strerror}). What it holds is "
-                "intact: make it writable, and repeat the call to resume."
+                f"The store {self._path} cannot be written ({error.strerror}). Make it writable, "
+                f"and repeat the call.{kept}"
             ) from error

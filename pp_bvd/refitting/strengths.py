@@ -1,6 +1,7 @@
 """Which strengths of a prior a path should visit."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,56 +46,98 @@ def checked(strengths: Any) -> list[float]:
 
 
 def default_strengths(fitter: Fitter) -> list[float]:
-    """Zero, then even steps in log strength from almost no shrinkage to almost total."""
+    """Zero, then from almost no shrinkage to almost total, closest where the fit changes most."""
     count, little = _RESOLUTION[fitter.fit]
     path = _Path(fitter)
-    known = (
-        [decade for decade in range(_MOST_DECADES) if path.at(decade)][:1]
-        if not path.at(0)
-        else [0]
-    )
-    if not known:
+    start = next((decade for decade in range(_MOST_DECADES) if path.at(decade)), None)
+    if start is None:
         raise path.errors[0]
-    high = known[0]
-    weakest = path.at(-np.inf)
-    reference = weakest or path.at(high - 3) or path.at(high)
-    assert reference
-    # Walk up to where the estimates have gone, and back down to the weakest strength that is so.
-    while high < _MOST_DECADES and path.share(high, reference, 0) > little:
-        high += 1
-    while high > -_MOST_DECADES and path.share(high - 1, reference, 0) <= little:
+    mle = path.at(-np.inf)
+    reference = mle or path.at(start - 3) or path[start]
+    # Collinear predictors make the MLE huge, so its length alone would end the path too soon.
+    top = start
+    while top < _MOST_DECADES and path.at(top + 1):
+        gone = path[top].share(0, reference) <= little
+        rise, top = path[top + 1].loss - path[top].loss, top + 1
+        if gone and rise <= little * (path[top].loss - reference.loss) + path.noise:
+            break
+    slack = little * (path[top].loss - reference.loss) + path.noise
+
+    def is_total(decade: float) -> bool:
+        fit = path.at(decade)
+        return bool(
+            fit and fit.share(0, reference) <= little and path[top].loss - fit.loss <= slack
+        )
+
+    high = top
+    while high > -_MOST_DECADES and is_total(high - 1):
         high -= 1
-    low = high - 1
-    floor = high - (_MOST_DECADES if weakest else _DECADES_WITHOUT_MLE)
+    low, floor = high - 1, high - (_MOST_DECADES if mle else _DECADES_WITHOUT_MLE)
     while low > floor and path.at(low - 1):
-        if weakest and path.share(low, reference, reference[0]) <= little:
+        if mle and path[low].share(mle.distances, mle) <= little:
             break
         low -= 1
-    end = float(high)
-    if fitter.fit == "map":
-        end -= 0.5 * (path.share(high - 0.5, reference, 0) <= little)
-    return [0.0, *(float(f"{each:.3g}") for each in np.logspace(low, end, count - 1))]
+    decades = np.arange(low, high + 1.0)
+    if fitter.fit == "map" and is_total(high - 0.5):
+        decades[-1] -= 0.5
+    decades = decades[[path.at(each) is not None for each in decades]]
+    way = _way(decades, [path[each] for each in decades])
+    strengths = 10 ** np.interp(np.linspace(0, way[-1], count - 1), way, decades)
+    return sorted({0.0, *(float(f"{each:.3g}") for each in strengths)})
+
+
+def _way(decades: Array, fits: Sequence["_Fit"]) -> Array:
+    """How far along each fit is, by log strength and by the root of the training loss given up."""
+    # The root puts many strengths where the fit first gives way, which is where the best lies.
+    given_up = np.sqrt(np.maximum.accumulate([each.loss - fits[0].loss for each in fits]))
+    return (decades - decades[0]) / (np.ptp(decades) or 1) + given_up / (given_up[-1] or 1)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    # The scaled variables' distances from their priors' centres, and how sharply each is known.
+    distances: Array
+    sharpness: Array
+    loss: float
+
+    def share(self, origin: Any, reference: "_Fit") -> float:
+        """How far this fit is from ``origin``, as a share of the reference fit's size.
+
+        A small coefficient of a wide predictor matters too, so both plain and weighted sizes count.
+        """
+        both = np.array([self.distances - origin, reference.distances])
+        sizes = [np.linalg.norm(each, axis=1) for each in (both, both * reference.sharpness)]
+        return float(max(size / whole if whole else 0 for size, whole in sizes))
 
 
 class _Path:
-    """Fits to one data set: the scaled variables' distances from their priors' centres."""
+    """Fits to one data set, by the decimal logarithm of the strength."""
 
     def __init__(self, fitter: Fitter) -> None:
         self._fitter, self.errors = fitter, list[FitError]()
-        self._known: dict[float, tuple[Array, Array] | None] = {}
+        self._known: dict[float, _Fit | None] = {}
+        # A posterior's mean loss has a Monte Carlo error.
+        self.noise = (
+            1e-9 if fitter.fit == "map" else 0.3 * len(fitter.density.layout.initial) ** 0.5
+        )
 
-    def at(self, decade: float) -> tuple[Array, Array] | None:
-        """The distances, and how sharply the fit knows each. None if there is no fit."""
+    def __getitem__(self, decade: float) -> _Fit:
+        found = self.at(decade)
+        assert found
+        return found
+
+    def at(self, decade: float) -> _Fit | None:
+        """None if there is no fit."""
         if decade not in self._known:
             try:
-                self._known[decade] = self._distances(*self._fitter.reference(10.0**decade))
+                self._known[decade] = self._fit(10.0**decade)
             except FitError as error:
                 self.errors.append(error)
                 self._known[decade] = None
         return self._known[decade]
 
-    def _distances(self, theta: Array, sharpness: Array) -> tuple[Array, Array]:
-        density = self._fitter.density
+    def _fit(self, strength: float) -> _Fit:
+        density, (theta, sharpness) = self._fitter.density, self._fitter.reference(strength)
         problem, (names, constrain) = density.problem, density.reported
         values = dict(zip(names, constrain(theta, density.own_data()), strict=True))
         sharp = dict(zip(density.layout.names, density.layout.split(sharpness), strict=True))
@@ -103,15 +146,5 @@ class _Path:
             distances.append(np.ravel(values[rv.name].mean(-1) - problem.centre(rv)))
             plain = problem.graph.rvs_to_transforms[rv] is None
             weights.append(sharp[rv.name].ravel() if plain else np.ones(len(distances[-1])))
-        return np.concatenate(distances), np.concatenate(weights)
-
-    def share(self, decade: float, reference: Sequence[Array], origin: Any) -> float:
-        """How far a fit is from ``origin``, as a share of the reference fit's size.
-
-        A small coefficient of a wide predictor matters too, so both plain and weighted sizes count.
-        """
-        if (found := self.at(decade)) is None:
-            return np.inf
-        both = np.array([found[0] - origin, reference[0]])
-        sizes = [np.linalg.norm(each, axis=1) for each in (both, both * reference[1])]
-        return float(max(size / whole if whole else 0 for size, whole in sizes))
+        loss = float(density.training_loss(theta, self._fitter.reference_data).mean())
+        return _Fit(np.concatenate(distances), np.concatenate(weights), loss)

@@ -59,7 +59,7 @@ def test_twice_the_variance_is_the_hat_value():
 def test_the_standard_error_is_that_of_a_sum_over_observations():
     mu = np.random.default_rng(0).normal(size=(9, 50))
     result = bvd.decompose(bvd.from_predictions(np.zeros(50), "Normal", mu=mu, sigma=1.0))
-    assert result.se["variance"] == pytest.approx(np.sqrt(50 * np.var(mu.var(0) / 2)))
+    assert result.se["variance"] == pytest.approx(np.sqrt(50 * np.var(mu.var(0) / 2, ddof=1)))
 
 
 @pytest.mark.parametrize(

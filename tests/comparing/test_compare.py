@@ -83,15 +83,15 @@ def test_monte_carlo_error_is_paired_only_on_shared_resamples():
 def test_paired_errors_cover():
     """The difference in held-out loss, against that which new rows would show."""
     covered = []
-    for seed in range(60):
-        x, y = data(150, 2, seed, beta=[1, 0.5])
+    for seed in range(100):
+        x, y = data(150, 2, seed, beta=[1, 1])
         table = bvd.compare(
             {k: _bare(x[:, :k], y - 0.5, seed) for k in (1, 2)},
             family="Normal",
             params={"mu": "mu", "sigma": 1},
         )
         difference = table.loc[1, "loss"] - table.loc[2, "loss"]
-        covered.append(abs(difference - (150 * 0.25 / 2 - 0.375)) < 1.96 * table["loss_dse"].max())
+        covered.append(abs(difference - (150 / 2)) < 1.96 * table["loss_dse"].max())
     assert 0.86 <= np.mean(covered) <= 1
 
 
@@ -99,6 +99,34 @@ def _bare(x, y, seed):
     cov = np.linalg.inv(x.T @ x)
     beta = np.random.default_rng(seed).multivariate_normal(cov @ x.T @ y, cov, (1, 300))
     return trace_of({"mu": beta @ x.T}, observed_data={"y": y})
+
+
+def test_simulated_refits_are_scored_under_their_truth():
+    x, truth = data()[0], {"a": 0.0, "beta": [1, -0.5, 0, 0]}
+    models = {("scale", s): linear(x, np.zeros(60), scale=s) for s in (1, 0.01)}
+    refits = {k: bvd.refit(m, 400, simulate_from=truth, random_seed=0) for k, m in models.items()}
+    with pytest.raises(ValueError, match="truth="):
+        bvd.compare(refits, models)
+    table = bvd.compare(refits, models, truth=truth)
+    assert table.index[0] == "('scale', 1)"
+    assert table["from_variance"].iloc[0] == pytest.approx(2.5, rel=0.1)
+    assert table["bias"].iloc[1] == pytest.approx(np.var(x @ truth["beta"]) * 30, rel=0.03)
+
+
+def test_folds_of_the_models_own_rows_are_held_out():
+    x, y = data(80, 30, beta=np.zeros(30))
+    folds = [
+        {"x": x[keep], "target": y[keep]} for keep in np.arange(80) % 10 != np.arange(10)[:, None]
+    ]
+    models = {"wide": linear(x, y, scale=9), "tight": linear(x, y, scale=0.01)}
+    refits = {name: bvd.refit(model, datasets=folds) for name, model in models.items()}
+    table, draws = bvd.compare(refits, models), refits["wide"].posterior.isel(chain=0)
+    own = np.arange(80) % 10
+    mu = draws["a"].values[own] + np.vecdot(draws["beta"].values[own], x)
+    assert table.loc["wide", "loss"] == pytest.approx(
+        (np.square(y - mu) + np.log(2 * np.pi)).sum() / 2
+    )
+    assert table.index[0] == "tight"
 
 
 def test_offenders_are_named(fits):

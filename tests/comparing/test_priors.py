@@ -92,6 +92,15 @@ def test_on_an_orthogonal_design_the_lasso_is_soft_thresholding():
     np.testing.assert_allclose(shrinkage, 1 - expected[2] / expected[0], atol=1e-6)
 
 
+def test_the_default_range_outlasts_a_huge_mle():
+    x, y = data(80, 6)
+    x[:, 5] = x[:, 4] + 1e-4 * x[:, 5]
+    path = bvd.shrinkage_path(linear(x, y), "beta", n=50, random_seed=0)
+    ends = path.estimates["beta"].values[[1, -1]]
+    np.testing.assert_allclose(ends[0], path.estimates["beta"].values[0], rtol=0.03, atol=0.01)
+    assert abs(ends[1, 0]) < 0.03
+
+
 def test_a_path_without_an_mle_starts_above_zero():
     x, _ = data()
     with pytest.warns(UserWarning, match="starts at 0.1, above 0"):

@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 import pp_bvd as bvd
+from pp_bvd.pooling.closed_forms.laplace import Laplace
 from pp_bvd.pooling.integration import pool as integrator
 
 X = np.array([-1.0, 1.2])
@@ -32,6 +33,30 @@ def test_variance_and_error(name, count, spread):
     np.testing.assert_allclose(result["error"], errors, atol=1e-6)
 
 
+@pytest.fixture
+def no_direct_sums(monkeypatch):
+    monkeypatch.setattr(Laplace, "sum_directly", lambda *_: None)
+
+
+@pytest.mark.parametrize("spread", [1e-3, 0.5, 5])
+@pytest.mark.parametrize("name", ["Laplace", "AsymmetricLaplace"])
+def test_a_laplace_is_summed_as_it_is_integrated(name, spread, request):
+    rng = np.random.default_rng(0)
+    params = {
+        "mu": rng.normal(0, spread, (800, 4)),
+        "b": rng.lognormal(0, min(spread, 0.3), (800, 1)),
+    }
+    trace = bvd.from_predictions(
+        np.zeros(4), name, **params, **({} if name == "Laplace" else {"q": 0.2})
+    )
+    summed = bvd.decompose(trace)
+    request.getfixturevalue("no_direct_sums")
+    integrated = bvd.decompose(trace)
+    np.testing.assert_allclose(summed.pointwise["variance"], integrated.pointwise["variance"], 1e-4)
+    assert summed.mcse["variance"] == pytest.approx(integrated.mcse["variance"], rel=0.02)
+
+
+@pytest.mark.usefixtures("no_direct_sums")
 @pytest.mark.parametrize("spread", [0.02, 0.2])
 @pytest.mark.parametrize("name", [*SMOOTH, *ROUGH, "ZeroInflatedNegativeBinomial"])
 def test_a_pilot_stands_for_heavy_tailed_draws(name, spread, monkeypatch):
@@ -43,6 +68,7 @@ def test_a_pilot_stands_for_heavy_tailed_draws(name, spread, monkeypatch):
     np.testing.assert_allclose(compressed, variances(trace, model), 1e-4)
 
 
+@pytest.mark.usefixtures("no_direct_sums")
 @pytest.mark.parametrize("name", ["StudentT", "Laplace", "Pareto"])
 def test_thousands_of_members_are_seldom_all_scored(name, monkeypatch):
     trace, *_ = members(4000, 0.02, X)

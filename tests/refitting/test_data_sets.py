@@ -124,7 +124,7 @@ def test_clusters_stay_whole_and_set_the_standard_error(option):
     assert not np.ptp(in_bag(refits).reshape(100, 10, 6) * 1, axis=2).any()
     result = bvd.decompose(refits, model=model)
     sums = result.pointwise["error"].values.reshape(10, 6).sum(1)
-    assert result.se["error"] == pytest.approx(np.sqrt(10 * sums.var()))
+    assert result.se["error"] == pytest.approx(np.sqrt(10 * sums.var(ddof=1)))
 
 
 def test_missing_outcomes_are_integrated_out():

@@ -3,7 +3,8 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+import threading
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -120,6 +121,30 @@ def test_another_runs_store_is_refused_and_left_intact(model, tmp_path):
         with pytest.raises(ValueError, match=f"another run.*{cause}"):
             bvd.refit(other, **({"n": 20, "random_seed": 5} | options), store=tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_an_interrupt_does_not_wait_for_a_long_sampler(model, monkeypatch):
+    # A job in the background inherits a shell's indifference to interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    from pp_bvd.refitting import nuts
+
+    finished, started = nuts._finished, threading.Event()
+
+    def interrupting(sampler):
+        if not started.is_set():
+            started.set()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        try:
+            return finished(sampler)
+        except CancelledError:
+            cancelled.append(sampler)
+            raise
+
+    cancelled = []
+    monkeypatch.setattr(nuts, "_finished", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        bvd.refit(model, 4, fit="nuts", sample_kwargs={"tune": 500_000})
+    assert cancelled
 
 
 def test_a_folder_of_other_files_is_refused(model, tmp_path):

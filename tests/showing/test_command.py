@@ -76,8 +76,6 @@ def test_plot(suffix, start, capsys, tmp_path):
             ["centered_eight", "--family", "Normal", "--param", "mu=theta", "--param", "sigma=1"],
             "does not match",
         ),
-        (["centered_eight", "--plot", "a.docx"], "must end in"),
-        (["centered_eight", "--plot", "no/folder.png"], "does not exist"),
         (["centered_eight", "non_centered_eight", "--kind", "squared"], "held-out log loss"),
     ],
 )
@@ -85,6 +83,15 @@ def test_errors_are_one_message(arguments, message, capsys):
     assert main(arguments) == 1
     out, error = capsys.readouterr()
     assert not out and message in error and error.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "message"), [("a.docx", "must end in"), ("no/a.png", "not exist")]
+)
+def test_a_bad_figure_is_refused_before_any_work(path, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["nowhere.nc", "--plot", path])
+    assert message in capsys.readouterr().err
 
 
 def test_importing_needs_no_plots_and_the_command_no_pymc():

@@ -2,22 +2,25 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.analysis.decompose import warn_of_high_k
 from pp_bvd.analysis.comparing.losses import ranked, split_loss
-from pp_bvd.analysis.report import EVALUATIONS
+from pp_bvd.analysis.decompose import warn_of_high_k
+from pp_bvd.analysis.plan import outcomes_of
+from pp_bvd.analysis.report import SCORED_ON
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_arrays import holds_predictions
 from pp_bvd.ensembles.resamples import Record
 from pp_bvd.ensembles.sources import load_ensemble, resolve_model
 from pp_bvd.ensembles.traces import as_tree, listed
-from pp_bvd.expressions import ROWS, Array, Program
+from pp_bvd.expressions import Array
+from pp_bvd.pooling.likelihood import Likelihood
 
 
 def compare(
@@ -25,6 +28,7 @@ def compare(
     models: Any = None,
     var_name: str | None = None,
     *,
+    truth: Any = None,
     family: Any = None,
     params: Mapping[str, Any] | None = None,
     sample_dims: str | Sequence[Hashable] | None = None,
@@ -42,8 +46,13 @@ def compare(
         The model of each entry, or one for all. An entry without one is read from its trace alone.
     var_name : str, optional
         The outcome, if there are several.
-    family, params, sample_dims, executor, progressbar
+    truth : dict or pymc.Model, optional
+        For refits on simulated or supplied data sets: what made them, as in `decompose`. The loss
+        is then expected under it, instead of taken on the model's own rows.
+    family, params
         As in `decompose`, for every entry that has no model.
+    sample_dims, executor, progressbar
+        As in `decompose`.
 
     Returns
     -------
@@ -67,8 +76,9 @@ def compare(
         raise ValueError(
             f"`models` has {listed(unknown)}, but the entries are {listed(compare_dict)}."
         )
-    trees, ensembles = {}, {}
-    for name, data in compare_dict.items():
+    models = labelled_plainly(models)
+    trees, ensembles, truths = {}, {}, {}
+    for name, data in labelled_plainly(compare_dict).items():
         with naming(name):
             trees[name] = tree = as_tree(data)
             if holds_predictions(tree):
@@ -78,21 +88,43 @@ def compare(
                 )
             named = (family, params) if models.get(name) is None else (None, None)
             model = resolve_model(tree, models.get(name), named[0])
-            ensembles[name] = load_ensemble(tree, var_name, model, named[0], named[1], None, sample_dims, 0)
+            ensembles[name] = load_ensemble(
+                tree, var_name, model, named[0], named[1], None, sample_dims, 0
+            )
+            truths[name] = _true(truth, tree, model, ensembles[name])
     _refuse_mixed({name: _kind(trees[name], each) for name, each in ensembles.items()})
     orders = _common_order(ensembles)
     losses = {}
     for name, ensemble in ensembles.items():
         with naming(name):
-            loss = split_loss(trees[name], ensemble, None, executor, progressbar)
+            loss = split_loss(trees[name], ensemble, truths[name], executor, progressbar)
         warn_of_high_k(loss.held_out, str(name))
         losses[name] = loss.reordered(orders[name])
     table, first = ranked(losses), next(iter(losses.values())).held_out
-    held_out = (
-        EVALUATIONS[first.evaluate] if first.evaluate != "in_sample" else "on the model's own rows"
-    )
+    held_out = SCORED_ON[first.evaluate if truth is None else "truth"]
     table.attrs["loss"] = f"Log loss of {first.n_observations:,} observations, {held_out}, in nats"
     return table
+
+
+def _true(truth: Any, tree: xr.DataTree, model: Any, ensemble: Ensemble) -> Likelihood | None:
+    record = Record.of(tree, ensemble.draws)
+    if truth is None:
+        if record and record.dataset.attrs.get("stand_ins"):
+            raise ValueError(
+                "The model's own outcomes are unlike those that it was refit to, so they cannot "
+                "score the refits. Pass `truth=`, with what the data sets were simulated from."
+            )
+        return None
+    if record is None or record.in_bag is not None:
+        raise ValueError("`truth` is for refits on simulated or supplied data sets.")
+    from pp_bvd.ensembles.truth import true_likelihood
+
+    return true_likelihood(truth, model, ensemble, None, 0)
+
+
+def labelled_plainly(entries: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Names that are neither text nor numbers become text, which tables and files can hold."""
+    return {name if isinstance(name, str | Real) else str(name): x for name, x in entries.items()}
 
 
 @contextmanager
@@ -144,32 +176,22 @@ def _common_order(ensembles: Mapping[Any, Ensemble]) -> dict[Any, Array]:
 
 
 def _sketch(ensemble: Ensemble) -> str:
-    start = np.array2string(_targets(ensemble).ravel()[:3], precision=4)
+    start = np.array2string(outcomes_of(ensemble).ravel()[:3], precision=4)
     return f"{ensemble.rows.count:,} of {ensemble.var_name!r}, starting {start}"
-
-
-def _targets(ensemble: Ensemble) -> Array:
-    assert ensemble.targets is not None
-    count = ensemble.rows.count
-    (values,) = Program([ROWS], [ensemble.targets])(np.arange(count)[:, None, None])
-    return np.broadcast_to(values[..., 0, 0], (*ensemble.event_shape, count)).T
 
 
 def _order(first: Ensemble, other: Ensemble) -> Array | None:
     mine, theirs = first.rows, other.rows
     if mine.count != theirs.count or first.event_shape != other.event_shape:
         return None
-    candidates = [np.arange(mine.count)]
+    order = np.arange(mine.count)
     if mine.grid.ndim and mine.grid.ndim == theirs.grid.ndim:
-        try:
+        # Labels may differ in kind, such as counts and names. Then the outcomes decide.
+        with suppress(ValueError):
             where = mine.locate(theirs.grid, theirs.grid.dims)
-        except ValueError:
-            # Labels may differ in kind, such as counts and names. Then the outcomes decide.
-            pass
-        else:
             at = np.broadcast_arrays(*(where[dim] for dim in theirs.grid.dims), mine.cells)[:-1]
-            cells = np.ravel_multi_index(at, theirs.grid.shape)
-            candidates = [pd.Index(theirs.cells).get_indexer(cells)]
-    order = candidates[0]
-    same = (order >= 0).all() and np.allclose(_targets(first), _targets(other)[order], 1e-5, 0)
+            order = pd.Index(theirs.cells).get_indexer(np.ravel_multi_index(at, theirs.grid.shape))
+    same = (order >= 0).all() and np.allclose(
+        outcomes_of(first), outcomes_of(other)[order], 1e-5, 0
+    )
     return order if same else None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pp_bvd.analysis.comparing.compare import labelled_plainly
 from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
 from pp_bvd.ensembles.sources import enclosing_model
 from pp_bvd.refitting.options import Options
@@ -59,7 +60,7 @@ def compare_priors(
     from pp_bvd.analysis.comparing.candidates import compare_candidates
 
     model = enclosing_model() if model is None else model
-    return compare_candidates(model, candidates, var_name, checked)
+    return compare_candidates(model, labelled_plainly(candidates), var_name, checked)
 
 
 def shrinkage_path(
@@ -108,6 +109,6 @@ def shrinkage_path(
     checked = Options.of(n, options)
     from pp_bvd.analysis.comparing.candidates import follow_path
 
-    names = list(variables) if isinstance(variables, list | tuple | set) else [variables]
+    names = [variables] if isinstance(variables, str) or hasattr(variables, "owner") else variables
     model = enclosing_model() if model is None else model
-    return follow_path(model, names, strengths, var_name, checked)
+    return follow_path(model, list(names), strengths, var_name, checked)

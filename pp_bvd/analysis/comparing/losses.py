@@ -17,13 +17,11 @@ import xarray as xr
 from pp_bvd.analysis.decompose import Scores, score
 from pp_bvd.analysis.decomposition import Decomposition
 from pp_bvd.analysis.plan import Plan
+from pp_bvd.analysis.report import PARTS
 from pp_bvd.analysis.uncertainty import monte_carlo_error, standard_error
 from pp_bvd.ensembles.ensemble import Ensemble
-from pp_bvd.ensembles.resamples import RESAMPLED
 from pp_bvd.expressions import Array
 from pp_bvd.pooling.likelihood import Likelihood
-
-PARTS = ("loss", "from_bias_and_noise", "from_variance")
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def split_loss(
 ) -> Loss:
     plan = Plan.of(tree, ensemble, "in_sample", truth=truth)
     record, everyone = plan.record, score(plan, "log", executor, progressbar)
-    if record is None or record.resample in RESAMPLED:
+    if record is None or record.in_bag is not None:
         evaluate, kind = ("out_of_bag", "log") if record else ("loo", "linear")
         held_out = score(Plan.of(tree, ensemble, evaluate), kind, executor, progressbar)
         loss = Part.of(held_out, "bias_plus_noise")

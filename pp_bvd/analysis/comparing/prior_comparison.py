@@ -100,7 +100,7 @@ class PriorComparison:
         if not attrs:
             raise ValueError(f"This tree has no `{GROUP}` group. Make one with `to_datatree`.")
         check_version(attrs.get("format_version"), FORMAT_VERSION, "This comparison")
-        names = [_hashable(each) for each in json.loads(attrs["labels"])]
+        names = json.loads(attrs["labels"])
         labels = pd.Index(names, name=attrs["label_name"], tupleize_cols=False)
         coefficients, estimates = _restored(group(tree, "coefficients")), group(tree, "estimates")
         index = [labels[coefficients.pop("position")], coefficients.pop("parameter")]

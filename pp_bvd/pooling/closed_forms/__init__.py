@@ -1,4 +1,4 @@
-"""Families whose pool is a member of the family. A new one is a class and an entry here."""
+"""Families that need no general integrator. A new one is a class and an entry here."""
 
 from pp_bvd.pooling.closed_forms.base import ClosedForm, Named
 from pp_bvd.pooling.closed_forms.categorical import (
@@ -11,6 +11,7 @@ from pp_bvd.pooling.closed_forms.categorical import (
 )
 from pp_bvd.pooling.closed_forms.counts import Geometric, Poisson
 from pp_bvd.pooling.closed_forms.gamma import Beta, Dirichlet, Exponential, Gamma, InverseGamma
+from pp_bvd.pooling.closed_forms.laplace import AsymmetricLaplace, Laplace
 from pp_bvd.pooling.closed_forms.negative_binomial import NegativeBinomial
 from pp_bvd.pooling.closed_forms.normal import HalfNormal, LogNormal, MvNormal, Normal
 
@@ -35,6 +36,8 @@ FAMILIES: dict[str, Named] = {
         Poisson(),
         Geometric(),
         NegativeBinomial(),
+        Laplace(),
+        AsymmetricLaplace(),
     )
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from pp_bvd.expressions import Array, Expr, apply, constant, elementwise, kernels
-from pp_bvd.pooling.closed_forms.base import ClosedForm, within
+from pp_bvd.pooling.closed_forms.base import ClosedForm, Expansion, expand_natural, within
 from pp_bvd.pooling.closed_forms.counts import is_count
 from pp_bvd.pooling.integration.survey import Landmarks
 from pp_bvd.pooling.special import intensity_divergence, times
@@ -176,6 +176,9 @@ class Binomial(ClosedForm):
             classes = [self.class_log_probabilities(each) for each in (first, second)]
             result = np.where(np.isfinite(result), result, intensity_divergence(*classes).sum(0))
         return result if (first[1] == 1).all() else times(first[1], result)
+
+    def expand(self, params: Params, y: Array) -> Expansion | None:
+        return expand_natural(self, params, y) if params[1].shape[-1] == 1 else None
 
     def class_log_probabilities(self, params: Params) -> Array:
         return -kernels.softplus(np.stack([params[0], -params[0]]))

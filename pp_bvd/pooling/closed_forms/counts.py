@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from pp_bvd.expressions import Array, Expr, kernels
-from pp_bvd.pooling.closed_forms.base import ClosedForm, within
+from pp_bvd.pooling.closed_forms.base import ClosedForm, Expansion, expand_natural, within
 from pp_bvd.pooling.special import HALF_LOG_2PI, gap, intensity_divergence, stirling_rest, times
 from pp_bvd.pooling.weights import Params, average
 
@@ -40,6 +40,9 @@ class Poisson(ClosedForm):
 
     def divergence(self, first: Params, second: Params) -> Array:
         return intensity_divergence(first[0], second[0])
+
+    def expand(self, params: Params, y: Array) -> Expansion:
+        return expand_natural(self, params, y)
 
     def mean(self, params: Params) -> Array:
         return np.exp(params[0])

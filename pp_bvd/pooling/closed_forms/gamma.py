@@ -1,12 +1,13 @@
 """The Gamma, and the families that are built from it."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special, stats
 
 from pp_bvd.expressions import Array, Expr, apply, constant, elementwise, kernels
-from pp_bvd.pooling.closed_forms.base import ClosedForm, within
+from pp_bvd.pooling.closed_forms.base import ClosedForm, Expansion, Linear, within
 from pp_bvd.pooling.integration.survey import Landmarks
 from pp_bvd.pooling.special import HALF_LOG_2PI, gap, ratio_gap, shape_divergence, stirling_rest
 from pp_bvd.pooling.weights import Params, average
@@ -42,6 +43,24 @@ class Gamma(ClosedForm):
     def divergence(self, first: Params, second: Params) -> Array:
         shapes = shape_divergence(first[0], second[0], second[2])
         return second[0] * gap(second[1] - first[1]) + shapes
+
+    def expand(self, params: Params, y: Array) -> Expansion | None:
+        alpha, log_rate, rest = (each[:, 0] for each in params)
+        if len(alpha) > 1 or log_rate.shape[1] == 1:
+            return None
+        scale, log_y = np.broadcast_to(alpha[0], log_rate.shape[1]), np.log(y[:, 0, 0])
+        step = log_rate - log_rate[:, :1]
+        bend, pull = gap(step), scale / scale.sum()
+
+        def shifted(by: Array) -> tuple[Array, Array, Array]:
+            """``gap(step + by)``, in terms of ``step`` and ``bend``."""
+            return gap(by), np.expm1(by), np.exp(by)
+
+        height = 0.5 * np.log(scale) - HALF_LOG_2PI - rest[0]
+        loss = Linear(shifted(log_rate[:, 0] + log_y), -height, log_y)
+        shapes = shape_divergence(scale.mean(keepdims=True), scale, rest[0])
+        divergence = Linear(shifted(-np.log1p(step.dot(pull) + bend.dot(pull))), shapes)
+        return Expansion(step, bend, loss, divergence, scale)
 
     def mean(self, params: Params) -> Array:
         return np.exp(-params[1])
@@ -81,6 +100,10 @@ class InverseGamma(Gamma):
 
     def logp(self, params: Params, y: Array) -> Array:
         return within(y > 0, super().logp(params, 1 / y) - 2 * np.log(y))
+
+    def expand(self, params: Params, y: Array) -> Expansion | None:
+        found = super().expand(params, 1 / y)
+        return found and replace(found, loss=replace(found.loss, by_row=np.log(y)))
 
     def mean(self, params: Params) -> Array:
         return ClosedForm.mean(self, params)

@@ -15,19 +15,16 @@ from numpy.polynomial import chebyshev
 from scipy import special
 
 from pp_bvd.expressions import Array, Expr, elementwise, kernels
-from pp_bvd.pooling.closed_forms.base import Named, within
+from pp_bvd.pooling.closed_forms.base import Summed, within
 from pp_bvd.pooling.closed_forms.counts import is_count
-from pp_bvd.pooling.family import Pooled
 from pp_bvd.pooling.special import stirling_rest, times
-from pp_bvd.pooling.weights import Params, average, count_rows, of_rows
+from pp_bvd.pooling.weights import Params, average, count_rows
 
 _LONGEST_SUM = 2**14
 _NEGLIGIBLE = 36
-# The direct sum is good to about 1e-13. A variance not far above that goes to the integrator.
-_SMALLEST_VARIANCE = 1e-7
 
 
-class NegativeBinomial(Named):
+class NegativeBinomial(Summed):
     """Parameters: alpha, the slope and intercept above, and ``stirling_rest`` of alpha."""
 
     discrete = True
@@ -54,16 +51,8 @@ class NegativeBinomial(Named):
     def mean(self, params: Params) -> Array:
         return np.exp(params[1] - params[2] / params[0])
 
-    def pool(self, params: Params, weights: Array) -> Pooled:
-        if params[0].shape[0] > 1 or not all(np.isfinite(each.sum()) for each in params):
-            return super().pool(params, weights)
-        variance, divergences = _sum_directly(params, weights)
-        rest = np.flatnonzero(~(variance[:, 0, 0] > _SMALLEST_VARIANCE))
-        if rest.size:
-            with_rows = [of_rows(each, rest) for each in params]
-            integrated = super().pool(with_rows, of_rows(weights, rest))
-            variance[rest], divergences[rest] = integrated.variance, integrated.divergences
-        return Pooled(variance, divergences)
+    def sum_directly(self, params: Params, weights: Array) -> tuple[Array, Array] | None:
+        return _sum_directly(params, weights) if params[0].shape[0] == 1 else None
 
 
 def _rising(rest: Array, counts: Array, alpha: Array) -> Array:

@@ -1,5 +1,6 @@
 """The Normal and its relatives."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from pp_bvd.expressions import Array, Expr, apply, constant, kernels
-from pp_bvd.pooling.closed_forms.base import ClosedForm, averaged, within
+from pp_bvd.pooling.closed_forms.base import ClosedForm, Expansion, Linear, averaged, within
 from pp_bvd.pooling.family import Pooled
 from pp_bvd.pooling.integration.survey import Landmarks
 from pp_bvd.pooling.special import HALF_LOG_2PI, gap
@@ -41,6 +42,18 @@ class Normal(ClosedForm):
         mu, *scales = params
         return super().pool([mu - of_members(mu, heaviest(weights)), *scales], weights)
 
+    def expand(self, params: Params, y: Array) -> Expansion | None:
+        mu, half_tau, peak = (each[:, 0] for each in params)
+        if len(half_tau) > 1 or mu.shape[1] == 1:
+            return None
+        scale = np.broadcast_to(half_tau[0], mu.shape[1])
+        # Measured from one member, the squares cancel no more than a digit or two.
+        step = mu - mu[:, :1]
+        target, centre = y[:, 0, 0] - mu[:, 0], step.dot(scale / scale.sum())
+        loss = Linear((target**2, -2 * target, 1), -peak[0])
+        divergence = Linear((centre**2, -2 * centre, 1), 0.5 * gap(np.log(scale / scale.mean())))
+        return Expansion(step, np.square(step), loss, divergence, scale)
+
     def entropy(self, params: Params) -> Array:
         return 0.5 - params[2]
 
@@ -73,6 +86,10 @@ class LogNormal(Normal):
     def logp(self, params: Params, y: Array) -> Array:
         log_y = np.log(y)
         return within(y > 0, super().logp(params, log_y) - log_y)
+
+    def expand(self, params: Params, y: Array) -> Expansion | None:
+        found = super().expand(params, np.log(y))
+        return found and replace(found, loss=replace(found.loss, by_row=np.log(y)))
 
     def entropy(self, params: Params) -> Array:
         return super().entropy(params) + params[0]

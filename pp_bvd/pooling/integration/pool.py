@@ -26,6 +26,7 @@ DEPTH, MOMENT_DEPTH = 50, 400
 # The panels follow one member's mass, and a pool this far from it may lie outside them.
 _FAR_APART = 10
 _UNFELT = 1e-18
+_NARROW = 0.01
 
 
 class IntegrationError(ValueError):
@@ -114,7 +115,11 @@ def _compressed(
         replace(integrand, members=fit.pilot, everyone=members), located.panels, 200, fit.logp
     )
     sound = rule.converged & located.converged & fit.valid
-    return Part(rows, replace(rule, converged=sound), fit.pilot, fit.divergences), fit.outliers
+    rule = replace(rule, converged=sound)
+    if not smooth and (rule.variance[sound] > _NARROW).any():
+        # The pilot's few nodes settle the mean of widely spread kinks, but not each one's share.
+        return Part(rows, rule, members), fit.outliers
+    return Part(rows, rule, fit.pilot, fit.divergences), fit.outliers
 
 
 def expect_by_member(

@@ -2,24 +2,25 @@
 
 import os
 import pickle
-import time
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import cloudpickle
-import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from pp_bvd.workers.arithmetic import keep_heap
 
 T = TypeVar("T")
 
 # Beyond this, threads that run NumPy mostly wait for the interpreter lock.
 _THREADS = min(os.cpu_count() or 1, 4)
-_QUIET_SECONDS = 1.0
+_thread = threading.local()
 
 
 def run_tasks(
@@ -35,7 +36,7 @@ def run_tasks(
     """
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"`executor` must be a concurrent.futures.Executor, not {executor!r}.")
-    _keep_heap()
+    keep_heap()
     if executor is None and count <= 1:
         for task in tasks:
             keep(0, result := job(*task))
@@ -45,7 +46,12 @@ def run_tasks(
         ahead = 64
         if executor is None:
             stack.enter_context(_libraries().limit(limits=1, user_api="blas"))
-            executor, ahead = stack.enter_context(ThreadPoolExecutor(_THREADS)), 2 * _THREADS
+            over = threading.Event()
+            pool = ThreadPoolExecutor(
+                _THREADS, initializer=setattr, initargs=(_thread, "over", over)
+            )
+            executor, ahead = stack.enter_context(pool), 2 * _THREADS
+            stack.callback(over.set)
         # Models hold closures, which the standard pickle refuses.
         local = isinstance(executor, ThreadPoolExecutor)
         call: Any = (job,) if local else (_run_pickled, cloudpickle.dumps(job))
@@ -61,13 +67,21 @@ def run_tasks(
                 waiting.popleft()
                 waiting.extend(islice(submitted, 1))
                 yield result
-        except BrokenExecutor as error:
+        except Exception as error:
+            if not isinstance(error, BrokenExecutor) and type(error).__name__ != "KilledWorker":
+                raise
             raise RuntimeError(
-                "A worker died, perhaps for lack of memory. Run again with a new executor."
+                "A worker died, perhaps for lack of memory. Run again with a new executor. Refits "
+                "that have a `store` resume where they were."
             ) from error
         finally:
             for future, _ in waiting:
                 future.cancel()
+
+
+def is_abandoned() -> bool:
+    """Whether the run that this thread serves has ended, so that a long task should give up."""
+    return hasattr(_thread, "over") and _thread.over.is_set()
 
 
 def _followed(future: Future[T], keep: Callable[[T], None]) -> tuple[Future[T], Future[T]]:
@@ -87,43 +101,10 @@ def _followed(future: Future[T], keep: Callable[[T], None]) -> tuple[Future[T], 
 
 
 def _run_pickled(job: bytes, *task: Any) -> Any:
-    _keep_heap()
+    keep_heap()
     return _unpickled(job)(*task)
 
 
 # A worker keeps the job, and whatever it compiled, from one task to the next.
 _unpickled = lru_cache(maxsize=2)(pickle.loads)
 _libraries = cache(ThreadpoolController)
-
-
-@cache
-def _keep_heap() -> None:
-    """Once glibc has seen a large array freed, it stops returning temporaries to the system.
-
-    That halves the time of a block, which is otherwise spent on page faults.
-    """
-    np.empty(30 * 2**20, np.uint8)
-
-
-@contextmanager
-def fast_arithmetic() -> Iterator[None]:
-    """Infinities are values here. And NumPy's default buffer would copy each broadcast operand."""
-    with np.errstate(all="ignore"):
-        np.setbufsize(256)
-        yield
-
-
-def progress(results: Iterable[T], count: int, description: str, enabled: bool) -> Generator[T]:
-    """Pass results through, with a bar on standard error once the run proves long."""
-    results, start = iter(results), time.monotonic()
-    for done, result in enumerate(results, 1):
-        yield result
-        if enabled and done < count and time.monotonic() - start > _QUIET_SECONDS:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
-                task = bar.add_task(description, total=count, completed=done)
-                for later in results:
-                    bar.advance(task)
-                    yield later

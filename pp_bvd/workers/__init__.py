@@ -1,0 +1,7 @@
+"""How work runs: on which workers, with which NumPy settings, and with a progress bar."""
+
+from pp_bvd.workers.arithmetic import fast_arithmetic
+from pp_bvd.workers.bar import progress
+from pp_bvd.workers.tasks import is_abandoned, run_tasks
+
+__all__ = ["fast_arithmetic", "is_abandoned", "progress", "run_tasks"]
