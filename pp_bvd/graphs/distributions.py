@@ -4,12 +4,14 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.moments.means import mean as pymc_mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
@@ -17,6 +19,7 @@ from pymc.logprob.abstract import MeasurableOp
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import find_rng_nodes
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
 from scipy import special
 
 from pp_bvd.expressions import NODE, ROW, Array, Expr, Index, constant, kernels, select, walk
@@ -134,7 +137,7 @@ class Distribution:
         try:
             sample = compile_graph(
                 list(self.inputs),
-                with_own_generators([change_dist_size(self.rv, size)])[0],
+                with_own_generators([_resized(self.rv, size)])[0],
                 random_seed=int(np.random.default_rng(random_seed).integers(2**63)),
                 mode="FAST_COMPILE",
                 on_unused_input="ignore",
@@ -220,6 +223,19 @@ def _stable(logp: Any) -> Any:
     return rewritten(logp, "canonicalize", "stabilize")
 
 
+def _resized(rv: Any, size: tuple[int, ...]) -> Any:
+    """PyMC resizes a ``CustomDist(dist=...)`` onto the parameters that it was first built with."""
+    current = {}
+    for var in ancestors([rv]):
+        op = var.owner and var.owner.op
+        if isinstance(getattr(op, "base_rv_op", op), CustomSymbolicDistRV):
+            first = change_dist_size(var, (1,), expand=True).owner.inputs
+            pairs = zip(first[1:], var.owner.inputs[1:], strict=True)
+            current |= dict(takewhile(lambda pair: hasattr(pair[0].type, "dtype"), pairs))
+    resized = change_dist_size(rv, size)
+    return clone_replace(resized, current, rebuild_strict=False) if current else resized
+
+
 def with_own_generators(outputs: list[Any]) -> list[Any]:
     """Compiling with a seed resets a graph's generators, which the user's model would share."""
     fresh = {old: pytensor.shared(np.random.default_rng()) for old in find_rng_nodes(outputs)}
@@ -236,17 +252,21 @@ def is_discrete(rv: Any) -> bool:
     return all(map(is_discrete, parts)) if parts else not rv.dtype.startswith("float")
 
 
+def _name_of(op: Any) -> str:
+    name = _CLASSES.get(type(op)) or type(op).__name__.removesuffix("RV").strip("_")
+    return "CustomDist" if name.startswith("CustomDist") else name
+
+
 def _describe(rv: Any) -> str:
     op = rv.owner.op
-    name = _CLASSES.get(type(op)) or type(op).__name__.removesuffix("RV").strip("_")
+    name = _name_of(op)
     if not isinstance(op, MeasurableOp):
         return "derived distribution"
     if "Hurdle" in type(op).__name__ or "Mixture" in type(op).__name__:
         name = "Hurdle" if "Hurdle" in type(op).__name__ else "Mixture"
     parts = [_describe(each) for each in _components(rv)]
     if base := getattr(op, "base_rv_op", None):
-        name, parts = "Truncated", [_CLASSES.get(type(base), base.name)]
-    name = "CustomDist" if name.startswith("CustomDist") else name
+        name, parts = "Truncated", [_name_of(base)]
     return f"{name}({', '.join(parts)})" if parts else name
 
 

@@ -38,7 +38,7 @@ from pp_bvd.expressions import (
     select,
     walk,
 )
-from pp_bvd.graphs import loops, operations
+from pp_bvd.graphs import indexing, loops, operations
 
 # Gives a variable's expression for an index. A shorter index keeps the remaining axes whole.
 Source = Callable[[Index], Expr]
@@ -183,6 +183,11 @@ class Lowering:
             x, y = (self._lower(each) for each in node.inputs[:2])
             indices = [fixed[k] for k in range(2, len(node.inputs))]
             return apply(partial(operations.increment, node, indices), x, y, shape=x.shape)
+        if indexing.picks_entries(node):
+            return indexing.at_entries([self._lower(each) for each in node.inputs])
+        if name == "SoftmaxGrad":
+            slope, p = (self._lower(each) for each in node.inputs)
+            return elementwise(partial(operations.softmax_gradient, node.op.axis), slope, p)
         if name == "CumOp" and node.op.axis is not None:
             fn = partial(np.cumsum if node.op.mode == "add" else np.cumprod, axis=node.op.axis)
             return apply(fn, *args, shape=args[0].shape)
@@ -238,6 +243,8 @@ class Lowering:
         if not reduced:
             return x
         ufunc: Any = operations.ufunc_of(node.op.scalar_op)
+        if type(node.op).__name__ == "ProdWithoutZeros":
+            ufunc, x = np.multiply, x + elementwise(np.equal, x, 0)
         if node.outputs[0].dtype == "bool":
             ufunc = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or}.get(ufunc, ufunc)
         if ufunc is np.add and x.fn is np.multiply and len(x.shape) == 1:
@@ -252,6 +259,8 @@ class Lowering:
         shapes = [self._lower(each).shape[:n_batch] for each in node.inputs]
         kept = [axis for axis in range(n_batch) if index[axis] is None]
         if any(shape[axis] != 1 for shape in shapes for axis in kept):
+            if all(each is None for each in index):
+                return operations.solve_for_many(core_op, [self._lower(x) for x in node.inputs])
             return None
         batch = tuple(np.zeros(1, int) if each is None else each for each in index[:n_batch])
         core = index[n_batch:]
@@ -261,6 +270,10 @@ class Lowering:
         elif (kernel := operations.linear_algebra(core_op)) and all(i is None for i in core):
             args = [self._lower(each, batch) for each in node.inputs]
             result = apply(kernel, *args, shape=args[-1].shape)
+        elif isinstance(core_op, OpFromGraph) and len(node.outputs) == 1 and len(kept) == n_batch:
+            outer = (partial(select, self._lower(each, batch)) for each in node.inputs)
+            sources = dict(zip(core_op.inner_inputs, outer, strict=True))
+            result = Lowering(sources, self._keep_checks)._lower(core_op.inner_outputs[0], core)
         else:
             return None
         return operations.expanded(result, (*[1] * len(kept), *result.shape))

@@ -31,7 +31,9 @@ _FUNCTION_LOCK = threading.Lock()
 def rewritten(graph: Any, *stages: str) -> Any:
     """A rewritten copy, on the same inputs. Constants are folded without a C compiler."""
     with pytensor.config.change_flags(cxx=""):
-        return rewrite_graph(clone_replace(graph), include=stages, clone=False)
+        # On PyMC 5, this rewrite never settles on the gradient of a TruncatedNormal.
+        endless = ["local_zero_div"]
+        return rewrite_graph(clone_replace(graph), include=stages, exclude=endless, clone=False)
 
 
 def ufunc_of(scalar_op: Any) -> Callable[..., Array]:
@@ -119,6 +121,23 @@ def linear_algebra(op: Any) -> Callable[..., Array] | None:
         case "SolveTriangular" if not op.unit_diagonal:
             return partial(kernels.solve_triangular, op.lower)
     return None
+
+
+def solve_for_many(op: Any, args: Sequence[Expr]) -> Expr | None:
+    """One triangular matrix for the vectors of all rows, if that is what a batched op solves."""
+    kernel = linear_algebra(op)
+    if not kernel or getattr(op, "b_ndim", 0) != 1 or set(args[0].shape[:-2]) != {1}:
+        return None
+    return apply(partial(_along_last_axis, kernel), *args, shape=args[1].shape)
+
+
+def _along_last_axis(solve: Callable[..., Array], matrix: Array, b: Array) -> Array:
+    return np.moveaxis(solve(matrix.reshape(matrix.shape[-5:]), np.moveaxis(b, -4, 0)), 0, -4)
+
+
+def softmax_gradient(axis: int | None, slope: Array, p: Array) -> Array:
+    core = range(p.ndim - 3)
+    return p * (slope - (slope * p).sum(tuple(core) if axis is None else core[axis], keepdims=True))
 
 
 def perform(node: Any, values: Sequence[Any]) -> list[Any]:

@@ -79,6 +79,84 @@ def test_a_step_may_fail_a_check_on_a_scale_that_varies_by_row():
     check_modes(model, logp)
 
 
+def test_stopping_ratios_need_the_gradient_of_a_product():
+    y = np.arange(30) % 3 * (np.arange(30) % 4 > 0)
+    with pm.Model() as model:
+        stop = pm.math.sigmoid(pm.Normal("theta", shape=2))
+        p = pm.math.stack([stop[0], stop[1] * (1 - stop[0]), (1 - stop).prod()])
+        pm.Categorical("y", p, observed=y)
+
+    def logp(theta):
+        first, second = special.expit(theta)
+        return np.log([first, second * (1 - first), (1 - first) * (1 - second)])[y]
+
+    check_modes(model, logp)
+
+
+@pytest.mark.parametrize("upper", [None, 4.0])
+def test_a_truncated_normal(upper):
+    y = stats.truncnorm.rvs(-1, 3, 1, size=30, random_state=0)
+    with pm.Model() as model:
+        theta = pm.Normal("theta", shape=2)
+        pm.TruncatedNormal("y", theta[0], pm.math.exp(theta[1]), lower=0, upper=upper, observed=y)
+
+    def logp(theta):
+        mu, sigma = theta[0], np.exp(theta[1])
+        return stats.truncnorm.logpdf(y, -mu / sigma, ((upper or np.inf) - mu) / sigma, mu, sigma)
+
+    check_modes(model, logp)
+
+
+def test_shares_from_a_softmax():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 3)), rng.normal(size=30)
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.math.softmax(pm.Normal("theta", shape=3), axis=-1), observed=y)
+    check_modes(model, lambda theta: stats.norm.logpdf(y, x @ special.softmax(theta)))
+
+
+def test_vectors_share_a_learned_covariance():
+    y = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.6], [0.6, 2]], 30)
+    below = np.array([[0.0, 0], [1, 0]])
+    with pm.Model() as model:
+        theta = pm.Normal("theta", shape=2)
+        chol = pm.math.exp(theta[0]) * np.eye(2) + theta[1] * below
+        pm.MvNormal("y", np.zeros(2), chol=chol, observed=y)
+
+    def logp(theta):
+        chol = np.exp(theta[0]) * np.eye(2) + theta[1] * below
+        return stats.multivariate_normal.logpdf(y, cov=chol @ chol.T)
+
+    check_modes(model, logp)
+
+
+def test_classes_that_differ_between_data_sets():
+    rng = np.random.default_rng(0)
+    x, outcomes = rng.normal(size=(30, 1)), rng.integers(3, size=(N + 1, 30))
+    with pm.Model() as model:
+        pm.Categorical("y", logit_p=x * pm.Normal("theta", shape=3), observed=outcomes[N])
+    refits = bvd.refit(model, datasets=[{"y": each} for each in outcomes[:N]])
+    for theta, y in zip(refits.posterior["theta"].values[0], outcomes, strict=False):
+        score = (x * (np.eye(3)[y] - special.softmax(x * theta, 1))).sum(0)
+        np.testing.assert_allclose(score, theta, atol=1e-5)
+
+
+@pytest.mark.parametrize("wrapper", [None, pm.Censored, pm.Truncated])
+def test_a_custom_dist_is_simulated_at_the_truth(wrapper):
+    def shifted(mu, size):
+        return mu + pm.Normal.dist(size=size)
+
+    with pm.Model() as model:
+        mu, y = pm.Normal("mu", 0, 100), np.zeros(25)
+        if wrapper:
+            wrapper("y", pm.CustomDist.dist(mu, dist=shifted), lower=-5, upper=None, observed=y)
+        else:
+            pm.CustomDist("y", mu, dist=shifted, observed=y)
+    means = bvd.refit(model, 100, simulate_from={"mu": 3.0}, random_seed=0).posterior["mu"]
+    assert means.mean() == pytest.approx(3, abs=0.07)
+    assert means.std() == pytest.approx(0.2, abs=0.05)
+
+
 def test_simulating_from_a_bare_logp_names_the_way_out():
     with pm.Model() as model:
         mu = pm.Normal("mu")
