@@ -4,11 +4,11 @@ from importlib.metadata import version
 
 from pp_bvd.analysis.comparing.compare import compare
 from pp_bvd.analysis.comparing.compare_priors import compare_priors, shrinkage_path
+from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
 from pp_bvd.analysis.decompose import decompose
 from pp_bvd.analysis.decomposition import Decomposition
 from pp_bvd.analysis.log_pool import LogPool, log_pool
 from pp_bvd.analysis.parameters import decompose_parameters
-from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
 from pp_bvd.ensembles.from_arrays import from_predictions
 from pp_bvd.plots.compare import plot_compare
 from pp_bvd.plots.decomposition import plot_decomposition

@@ -10,6 +10,7 @@ import xarray as xr
 
 from pp_bvd.ensembles.labels import Draws
 from pp_bvd.ensembles.resamples import Record
+from pp_bvd.ensembles.tables import true_values
 from pp_bvd.ensembles.traces import as_tree, group, listed
 
 
@@ -64,7 +65,7 @@ def decompose_parameters(refits: Any, truth: Mapping[str, Any] | None = None) ->
     point = estimates.isel(refit=0)
     values = np.hstack([x.values.reshape(len(x), -1) for x in estimates.data_vars.values()])
     true = [true_values(x, (truth or {}).get(str(k), np.nan)) for k, x in point.data_vars.items()]
-    return pd.DataFrame(errors_of(values, np.concatenate(true)), parameter_names(point))
+    return pd.DataFrame(errors_of(values, np.concatenate(true, None)), parameter_names(point))
 
 
 def estimates_of(posterior: xr.Dataset, nested: bool) -> xr.Dataset:
@@ -95,18 +96,3 @@ def parameter_names(point: xr.Dataset) -> list[str]:
         cells = pd.MultiIndex.from_product([array.get_index(dim).astype(str) for dim in array.dims])
         names += [f"{name}[{', '.join(cell)}]" for cell in cells]
     return names
-
-
-def true_values(array: xr.DataArray, value: Any) -> np.ndarray:
-    """A variable's truth, flat and in the order of ``array``. Labels are matched if it has them."""
-    if isinstance(value, pd.Series) and array.ndim == 1:
-        labels = array.get_index(array.dims[0])
-        value = value.loc[labels] if set(value.index) == set(labels) else value
-    if isinstance(value, xr.DataArray) and set(value.dims) == set(array.dims):
-        value = value.reindex_like(array).transpose(*array.dims)
-    try:
-        return np.broadcast_to(np.asarray(value, dtype=float), array.shape).ravel()
-    except ValueError:
-        raise ValueError(
-            f"The true {array.name!r} has shape {np.shape(value)}, not {array.shape}."
-        ) from None

@@ -14,7 +14,7 @@ from pp_bvd.arguments import one_of
 from pp_bvd.ensembles.blocks import Block, Tally, map_blocks
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_arrays import holds_predictions
-from pp_bvd.ensembles.resamples import Record
+from pp_bvd.ensembles.resamples import RESAMPLED, Record
 from pp_bvd.ensembles.traces import group
 from pp_bvd.expressions import ROWS, Array, Expr, Program
 from pp_bvd.pooling.closed_forms import ClosedForm
@@ -135,4 +135,4 @@ def _evaluation(
         raise ValueError("The outcome is one joint observation, so there is nothing to leave out.")
     if asked == "loo" and ensemble.draws.count < FEWEST_LOO_DRAWS:
         raise ValueError(f"Leave-one-out needs at least {FEWEST_LOO_DRAWS} draws.")
-    return asked or ("out_of_bag" if resampled else "in_sample")
+    return asked or ("out_of_bag" if record and record.resample in RESAMPLED else "in_sample")

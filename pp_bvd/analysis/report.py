@@ -168,7 +168,9 @@ def _coefficients(result: PriorComparison) -> list[str | pd.DataFrame]:
     """The clearest effects, under the candidates that matter."""
     rows = result.coefficients[result.coefficients["variable"].isin(result.variables)]
     reference = rows.loc[result.least_penalised]
-    clarity = (reference["estimate"].abs() / reference["sd"]).fillna(0)
+    deciding = rows[rows.index.get_level_values(0).isin([result.least_penalised, result.best])]
+    clarity = (deciding["estimate"].abs() / deciding["sd"]).groupby(level=1).max()
+    clarity = clarity.reindex(reference.index).fillna(0)
     names = reference.index[reference.index.isin(clarity.nlargest(_MOST_COEFFICIENTS).index)]
     chosen = [result.least_penalised, result.best, result.best_within_se]
     chosen += [] if result.is_path else list(result.table.index)

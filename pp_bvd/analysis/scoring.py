@@ -50,7 +50,8 @@ class Preparer:
             extras["n_members"] = unseen.sum((1, 2))
             if not extras["n_members"].all():
                 raise RowError(
-                    "Every refit saw {rows}. Use more refits.", rows[extras["n_members"] == 0]
+                    "Every refit saw {rows}. Use more refits, so that each row is left out.",
+                    rows[extras["n_members"] == 0],
                 )
             weights = unseen / extras["n_members"][:, None, None]
         if points is not None:

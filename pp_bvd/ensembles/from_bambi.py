@@ -33,7 +33,7 @@ def as_distribution(prior: Any) -> Any:
     """PyMC's distribution for a ``bambi.Prior`` that names one. Anything else is left as it is."""
     if not type(prior).__module__.startswith("bambi.priors"):
         return prior
-    family = prior.dist or getattr(pm, prior.name, None)
+    family: Any = prior.dist or getattr(pm, prior.name, None)
     if not hasattr(family, "dist"):
         return prior
     return family.dist(**{key: as_distribution(value) for key, value in prior.args.items()})
@@ -172,11 +172,21 @@ def _unseen_groups(model: Any, frame: pd.DataFrame) -> str:
     return "; ".join(f"{name} = {listed(each)}" for name, each in new.items() if len(each))
 
 
+def _columns_used(model: Any) -> list[str]:
+    terms = (_response_term(model).term, *_terms(model, "terms"))
+    used = {name for each in terms for name in each.var_names}
+    return [name for name in model.data.columns if name in used]
+
+
+def fitted_rows(model: Any) -> Array:
+    """Which rows of its frame a model has. With ``dropna=True`` it leaves out incomplete ones."""
+    return np.asarray(model.data[_columns_used(model)].notna().all(axis=1))
+
+
 def _complete_rows(model: Any, term: Any, frame: pd.DataFrame) -> tuple[Any, bool, list[str]]:
     """The rows that have an outcome, or all rows with a stand-in for it if the frame has none."""
     (response,) = term.term.components
-    used = {name for each in (term.term, *_terms(model, "terms")) for name in each.var_names}
-    needed = [name for name in model.data.columns if name in used]
+    needed = _columns_used(model)
     # In a call such as `p(successes, trials)`, the first argument is the outcome.
     first = next(iter(response.call.args), None) if hasattr(response, "call") else response
     outcome = getattr(first, "name", None)

@@ -21,7 +21,7 @@ def positions(wanted: pd.Index, held: pd.Index, what: str, strict: bool = False)
     if wanted.equals(held):
         return np.arange(len(wanted))
     if not held.is_unique:
-        if len(wanted) == len(held) and _counts(wanted) and held.dtype.kind not in "iu":
+        if len(wanted) == len(held) and is_counting(wanted) and held.dtype.kind not in "iu":
             return np.arange(len(wanted))
         raise ValueError(f"The labels of {what} repeat, so it cannot be aligned. Make them unique.")
     found = held.get_indexer(wanted)
@@ -30,12 +30,12 @@ def positions(wanted: pd.Index, held: pd.Index, what: str, strict: bool = False)
         texts = [pd.Index(list(map(str, each))) for each in (held, wanted)]
         found = np.maximum(found, texts[0].get_indexer(texts[1]) if texts[0].is_unique else -1)
     lost = (found < 0).all() if strict else (found < 0).any()
-    if lost and len(wanted) == len(held) and (_counts(wanted) or _counts(held)):
+    if lost and len(wanted) == len(held) and (is_counting(wanted) or is_counting(held)):
         return np.arange(len(wanted))
     return np.asarray(found)
 
 
-def _counts(labels: pd.Index) -> bool:
+def is_counting(labels: pd.Index) -> bool:
     return labels.equals(pd.RangeIndex(len(labels)))
 
 

@@ -11,6 +11,7 @@ import xarray as xr
 from pp_bvd.ensembles.ensemble import Ensemble
 from pp_bvd.ensembles.from_model import find_observed, labelled, read_distribution
 from pp_bvd.ensembles.labels import Draws
+from pp_bvd.ensembles.model_data import as_in_model, row_axes, with_rows_aligned
 from pp_bvd.ensembles.observations import line_up
 from pp_bvd.ensembles.tables import Table
 from pp_bvd.ensembles.traces import group, listed
@@ -21,7 +22,6 @@ from pp_bvd.graphs.lowering import ShapeMismatchError
 
 
 def _tables(model: Any, name: str, new_data: Any, shapes: Mapping[str, Any]) -> dict[str, Table]:
-    """The new arrays, with their axes, and labels other than the rows', in the model's order."""
     if not isinstance(new_data, Mapping | pd.DataFrame):
         raise TypeError(
             f"`new_data` must be a dict of values for `pm.Data`, not {type(new_data).__name__}."
@@ -34,38 +34,13 @@ def _tables(model: Any, name: str, new_data: Any, shapes: Mapping[str, Any]) -> 
             f"{listed(models.data_variables(model)) or 'none'}. Wrap what should change in "
             "`pm.Data`."
         )
-    tables = {}
-    for key in filter(shapes.__contains__, new_data):
-        table, dims = Table.of(key, new_data[key]), model.named_vars_to_dims.get(key) or ()
-        if table.values.shape[1:] == (1,) and len(shapes[key]) == 1:
-            table = table.axes(0)
-        if table.values.ndim != len(shapes[key]):
-            raise ValueError(
-                f"{key!r} needs {len(shapes[key])} dimension(s), but has shape "
-                f"{table.values.shape}."
-            )
-        if all(dims) and set(dims) == set(table.dims):
-            table = table.axes(*map(table.dims.index, dims))
-        for axis, dim in enumerate(dims):
-            labels, own = model.coords.get(dim), table.labels[axis]
-            if dim != _row_dim(model, name) and own is not None and own.isin(labels or ()).any():
-                table = table.at(axis, pd.Index(labels), f"{dim} = ")
-        tables[key] = table
+    tables = {
+        key: as_in_model(model, key, new_data[key], len(shapes[key]), [name])
+        for key in filter(shapes.__contains__, new_data)
+    }
     if not tables:
         raise ValueError("`new_data` is empty. Give new values for the model's `pm.Data`.")
     return tables
-
-
-def _row_dim(model: Any, name: str) -> Any:
-    return next(iter(model.named_vars_to_dims.get(name) or ()), None)
-
-
-def _row_axis(model: Any, name: str, key: str, shapes: Mapping[str, Any]) -> int | None:
-    """The axis of an array that follows the outcome's rows, by its name or else its length."""
-    dims, row_dim = list(model.named_vars_to_dims.get(key) or ()), _row_dim(model, name)
-    if row_dim and dims and all(dims):
-        return dims.index(row_dim) if row_dim in dims else None
-    return next((k for k, n in enumerate(shapes[key]) if (n,) == shapes[name][:1]), None)
 
 
 def _as_data(var: Any, table: Table) -> Array:
@@ -107,16 +82,8 @@ def on_new_rows(
     shapes = {key: var.get_value(borrow=True).shape for key, var in variables.items()} | {name: old}
     tables = _tables(model, name, new_data, shapes)
     used = {name, *models.data_names(model, rv)}
-    axes = {key: _row_axis(model, name, key, shapes) for key in tables if key in used}
-    along = {key: axis for key, axis in axes.items() if axis is not None}
-    counts = {key: tables[key].values.shape[axis] for key, axis in along.items()}
-    count = next(iter(counts.values()), None)
-    if 1 in counts.values() and len(set(counts.values())) > 1:
-        raise ValueError(f"`new_data` does not fit {name!r}: its numbers of rows are {counts}.")
-    alike = {key: axis for key, axis in along.items() if counts[key] == count}
-    every = (tables[key].labels[axis] for key, axis in alike.items())
-    labels = next((each for each in every if each is not None), None)
-    tables |= {key: tables[key].at(axis, labels) for key, axis in alike.items()}
+    along = row_axes(model, name, [key for key in tables if key in used], shapes)
+    tables, count, labels = with_rows_aligned(tables, along)
     data = {var: _as_data(var, tables[key]) for key, var in variables.items() if key in tables}
     values = tables[name].numbers() if name in tables else _new_outcomes(model, rv, data)
     distribution = read_distribution(group(tree, "posterior"), model, rv, draws, data)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from pp_bvd.ensembles.labels import Draws, Rows, positions
-from pp_bvd.ensembles.traces import check_version, group
+from pp_bvd.ensembles.traces import check_version, group, listed
 from pp_bvd.expressions import MEMBER, ROW, ROWS, Array, Expr
 
 GROUP = "refits"
@@ -45,6 +45,11 @@ class Record:
                 "Refits must keep their own dimensions, chain and draw, in that order."
             )
         at = positions(draws.labels[dim], dataset.get_index("refit"), "the refits")
+        if (at < 0).any():
+            raise ValueError(
+                f"The `{GROUP}` group has no {dim}s {listed(draws.labels[dim][at < 0])}. "
+                "Refits cannot be joined or relabelled: make one set, with a larger `n`."
+            )
         in_bag = (
             dataset["in_bag"].transpose("refit", ...).values[at] if "in_bag" in dataset else None
         )
@@ -53,6 +58,11 @@ class Record:
     @property
     def resample(self) -> str:
         return str(self.dataset.attrs["resample"])
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether the model's own outcomes are unlike those that it was refit to."""
+        return bool(self.dataset.attrs.get("stand_ins"))
 
     @property
     def nested(self) -> bool:

@@ -1,6 +1,6 @@
 """Arrays as users hold them: NumPy, pandas or xarray, or a list of these."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +66,7 @@ class Table:
         """With an axis in the order of ``labels``, if both sides have labels."""
         if labels is None or self.labels[axis] is None:
             return self
+        labels = labels if isinstance(labels, pd.Index) else pd.Index(labels)
         at = positions(labels, self.labels[axis], repr(self.name))
         if (at < 0).any():
             raise ValueError(f"{self.name!r} has no value for {what}{listed(labels[at < 0])}.")
@@ -74,6 +75,11 @@ class Table:
         every = (*self.labels[:axis], labels, *self.labels[axis + 1 :])
         return Table(self.name, self.values.take(at, axis), every, self.dims)
 
+    def ordered_as(self, dims: Sequence[Hashable]) -> "Table":
+        """With its axes in the order of ``dims``, if those are their names."""
+        named = all(dims) and set(dims) == set(self.dims)
+        return self.axes(*map(self.dims.index, dims)) if named else self
+
     def axes(self, *order: int) -> "Table":
         """With these axes, in this order. Any that is left out has length one."""
         dropped = [axis for axis in range(self.values.ndim) if axis not in order]
@@ -81,3 +87,20 @@ class Table:
         values = self.values.transpose(*order, *dropped).reshape(shape)
         labels, dims = (tuple(each[axis] for axis in order) for each in (self.labels, self.dims))
         return Table(self.name, values, labels, dims)
+
+
+def true_values(like: xr.DataArray, value: Any) -> Array:
+    """A variable's true value, with the shape of ``like`` and in the order of its labels."""
+    name = f"the true {like.name}"
+    if isinstance(value, Mapping):
+        value = pd.Series(value)
+    if isinstance(value, xr.DataArray) and set(value.dims) < set(like.dims):
+        value = value.expand_dims({d: n for d, n in like.sizes.items() if d not in value.dims})
+    table = Table.of(name, value).ordered_as(like.dims)
+    shape, lead = table.values.shape, like.ndim - table.values.ndim
+    if lead >= 0 and all(n in (1, m) for n, m in zip(shape, like.shape[lead:], strict=True)):
+        for axis, dim in enumerate(like.dims[lead:]):
+            if shape[axis] > 1:
+                table = table.at(axis, like.get_index(dim), f"{dim} = ")
+        return np.broadcast_to(table.numbers(), like.shape)
+    raise ValueError(f"The true {like.name!r} has shape {shape}, not {like.shape}.")

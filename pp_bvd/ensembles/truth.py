@@ -9,9 +9,11 @@ import xarray as xr
 
 from pp_bvd.ensembles import from_bambi
 from pp_bvd.ensembles.ensemble import Ensemble
-from pp_bvd.ensembles.from_model import find_observed, read_distribution
+from pp_bvd.ensembles.from_model import find_observed, labelled, read_distribution
 from pp_bvd.ensembles.labels import Draws
+from pp_bvd.ensembles.model_data import as_in_model, row_axes, with_rows_aligned
 from pp_bvd.ensembles.sources import is_bambi, load_ensemble
+from pp_bvd.ensembles.tables import true_values
 from pp_bvd.ensembles.traces import listed
 from pp_bvd.expressions import hoist
 from pp_bvd.graphs import models
@@ -29,27 +31,10 @@ def as_one_draw(values: Mapping[str, Any], model: Any) -> xr.Dataset:
         raise ValueError(f"The truth names {listed(unknown)}, but the free variables are {free}.")
     arrays = {}
     for name, value in values.items():
-        shape = models.shape_of(graph, known[name])
-        dims = [f"{name}_dim_{axis}" for axis in range(len(shape))]
-        dims = [
-            a or b for a, b in zip(graph.named_vars_to_dims.get(name) or dims, dims, strict=True)
-        ]
-        if hasattr(value, "reindex") and dims and graph.coords.get(dims[0]) is not None:
-            labels = list(graph.coords[dims[0]])
-            held = (
-                value.indexes.get(dims[0], ()) if isinstance(value, xr.DataArray) else value.index
-            )
-            value = value.loc[labels] if set(held) == set(labels) else value
-        try:
-            array = np.broadcast_to(np.asarray(value, dtype=known[name].dtype), shape)
-        except ValueError:
-            raise ValueError(
-                f"The true {name!r} has shape {np.shape(value)}, not {shape}."
-            ) from None
-        arrays[name] = (("chain", "draw", *dims), array[None, None])
-    dataset = xr.Dataset(arrays, attrs={"modeling_interface": "bambi"} if is_bambi(model) else {})
-    labelled = [dim for dim in dataset.dims if graph.coords.get(dim) is not None]
-    return dataset.assign_coords({dim: list(graph.coords[dim]) for dim in labelled})
+        like = labelled(graph, name, np.zeros(models.shape_of(graph, known[name])))
+        array = like.copy(data=true_values(like, value).astype(known[name].dtype))
+        arrays[name] = array.expand_dims(("chain", "draw"))
+    return xr.Dataset(arrays, attrs={"modeling_interface": "bambi"} if is_bambi(model) else {})
 
 
 def true_distribution(truth: Any, model: Any, var_name: str, new_data: Any = None) -> Distribution:
@@ -81,7 +66,16 @@ def true_distribution(truth: Any, model: Any, var_name: str, new_data: Any = Non
             )
     shared = models.data_variables(model)
     given = {} if new_data is None else dict(new_data.items())
-    data = {var: np.asarray(given[name]) for name, var in shared.items() if name in given}
+    shapes = {name: var.get_value(borrow=True).shape for name, var in shared.items()}
+    tables = {
+        name: as_in_model(model, name, value, len(shapes[name]), [rv.name])
+        for name, value in given.items()
+        if name in shared
+    }
+    if tables:
+        shapes[rv.name] = models.shape_of(model, rv)
+        tables = with_rows_aligned(tables, row_axes(model, rv.name, tables, shapes))[0]
+    data = {shared[name]: table.numbers() for name, table in tables.items()}
     return read_distribution(posterior, model, rv, Draws.of(posterior, ("chain", "draw")), data)
 
 

@@ -52,6 +52,8 @@ _KEYWORDS: dict[str, tuple[str | None, ...]] = {
     "Poisson": ("mu",),
     "Geometric": ("p",),
     "NegativeBinomial": ("n", "p"),
+    "Laplace": ("mu", "b"),
+    "AsymmetricLaplace": ("b", "kappa", "mu"),
 }
 _NAMES = {type(getattr(pm, name).rv_op): name for name in _KEYWORDS}
 _CLASSES = {
@@ -225,7 +227,7 @@ def _stable(logp: Any) -> Any:
 
 def _resized(rv: Any, size: tuple[int, ...]) -> Any:
     """PyMC resizes a ``CustomDist(dist=...)`` onto the parameters that it was first built with."""
-    current = {}
+    current: dict[Any, Any] = {}
     for var in ancestors([rv]):
         op = var.owner and var.owner.op
         if isinstance(getattr(op, "base_rv_op", op), CustomSymbolicDistRV):

@@ -38,7 +38,7 @@ def refuse_minibatches(rv: Any) -> None:
         )
 
 
-def _has_dims(var: Any) -> bool:
+def has_dims(var: Any) -> bool:
     return type(var.type).__name__ == "XTensorType"
 
 
@@ -48,15 +48,15 @@ def detach(outputs: list[Any], inputs: Mapping[Any, Input]) -> tuple[list[Any], 
     for var, given in inputs.items():
         tensor = pt.TensorType(var.dtype, var.type.shape)(var.name)
         replacements[var] = tensor
-        if _has_dims(var):
+        if has_dims(var):
             # Importing this warns on PyMC 5, unless the user has done so already.
             from pytensor.xtensor.basic import xtensor_from_tensor
 
             replacements[var] = xtensor_from_tensor(tensor, var.type.dims)
         fresh[tensor] = given
     copies = clone_replace(outputs, replacements, rebuild_strict=False)
-    if any(map(_has_dims, ancestors(copies))):
-        plain = [var.values if _has_dims(var) else var for var in copies]
+    if any(map(has_dims, ancestors(copies))):
+        plain = [var.values if has_dims(var) else var for var in copies]
         copies = rewritten(plain, "lower_xtensor")
     return copies, fresh
 

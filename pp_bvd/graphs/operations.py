@@ -96,11 +96,12 @@ def _power(base: Expr, exponent: int) -> Expr:
 
 def _multiply(small: Expr, large: Expr) -> Expr:
     """Factors that do not depend on the outcome are gathered, to be multiplied once."""
+    times = partial(elementwise, np.multiply)
     if not small.varies & NODE and large.fn is np.multiply and large.varies & NODE:
         factor, rest = large.args
         if not factor.varies & NODE:
-            return elementwise(np.multiply, elementwise(np.multiply, small, factor), rest)
-    return elementwise(np.multiply, small, large)
+            return times(times(small, factor), rest)
+    return times(small, large)
 
 
 def expanded(expr: Expr, shape: tuple[int, ...]) -> Expr:

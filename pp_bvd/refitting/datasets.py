@@ -1,4 +1,4 @@
-"""What each refit sees: weights on the model's rows, fresh outcomes, or the user's own data."""
+"""What refits see, and the data sets that are simulated from a truth."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -124,62 +124,14 @@ class Simulated(DataSets):
         }
 
     def _record(self) -> xr.Dataset:
-        return xr.Dataset(attrs={"digest": digest(*self._draw(0).values())})
+        drawn = self._draw(0)
+        stand_ins = any(_unlike(each.values, drawn[name]) for name, each in self._outcomes.items())
+        return xr.Dataset(attrs={"digest": digest(*drawn.values()), "stand_ins": int(stand_ins)})
 
 
-class Supplied(DataSets):
-    kind = "supplied"
-
-    def __init__(self, problem: Problem, datasets: Sequence[Any]) -> None:
-        shared = models.data_variables(problem.graph)
-        own = {name: each.values for name, each in problem.outcomes.items()}
-        own |= {name: var.get_value(borrow=True) for name, var in shared.items()}
-        if not all(hasattr(each, "items") for each in datasets):
-            raise TypeError(
-                "`datasets` must be a list of dicts, each from names of pm.Data to values."
-            )
-        given = [dict(each.items()) for each in datasets]
-        self.replaced = list(dict.fromkeys(name for each in given for name in each))
-        if unknown := [name for name in self.replaced if name not in own] or not self.replaced:
-            raise ValueError(
-                f"`datasets` must give values to {listed(own, 30)}"
-                + (f", not {listed(unknown)}" if isinstance(unknown, list) else "")
-                + ". Wrap what should change in `pm.Data`."
-            )
-        if partial := [name for name in self.replaced if not all(name in each for each in given)]:
-            raise ValueError(f"Only some of the data sets have {listed(partial)}. Give it in all.")
-        self._data = [
-            {
-                name: _like(own[name], each[name], f"{name!r} in data set {k}")
-                for name in self.replaced
-            }
-            for k, each in enumerate(given)
-        ]
-        self.count = len(given)
-
-    def batches(self) -> Iterator[Array]:
-        by_shape: dict[Any, list[int]] = {}
-        for refit, data in enumerate(self._data):
-            by_shape.setdefault(tuple(x.shape for x in data.values()), []).append(refit)
-        for refits in by_shape.values():
-            size = batch_size(sum(x.size for x in self._data[refits[0]].values()))
-            yield from np.array_split(refits, -(-len(refits) // size))
-
-    def take(self, refits: Array) -> Data:
-        return {name: np.stack([self._data[k][name] for k in refits], -1) for name in self.replaced}
-
-    def _record(self) -> xr.Dataset:
-        return xr.Dataset(attrs={"digest": digest(*(x for d in self._data for x in d.values()))})
-
-
-def _like(own: Array, value: Any, what: str) -> Array:
-    values = np.asarray(value, dtype=float)
-    if values.ndim != own.ndim:
-        raise ValueError(f"{what} needs {own.ndim} dimension(s), but has shape {values.shape}.")
-    if np.isnan(values).any():
-        raise ValueError(f"{what} has missing values. Drop those rows.")
-    if own.dtype.kind == "f":
-        return values
-    if (values % 1 != 0).any():
-        raise ValueError(f"{what} has fractions, but the model holds integers there.")
-    return values.astype(own.dtype)
+def _unlike(own: Array, drawn: Array) -> bool:
+    """Whether a model's outcomes lie far nearer to the truth, or further, than simulated ones."""
+    every = np.concatenate([own[..., None], drawn], -1).reshape(own.size, -1).astype(float)
+    distances = np.abs(every - every.mean(1, keepdims=True)).sum(0)
+    constant = not np.ptp(every[:, 0]) and bool(np.ptp(every[:, 1:], 0).all())
+    return constant or not distances[1:].min() / 1.5 <= distances[0] <= 1.5 * distances[1:].max()

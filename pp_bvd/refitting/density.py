@@ -193,15 +193,16 @@ class Density:
 
     @cached_property
     def reported(self) -> tuple[list[str], Batched]:
-        """The variables that refits keep: the free ones, and Deterministics that are not by row."""
+        """What refits keep: the free variables, and Deterministics that are not predictions."""
         problem, graph = self.problem, self.problem.graph
         n_rows = {each.n_rows for each in problem.outcomes.values()}
         sources = {*graph.basic_RVs, *self._given}
+        free_shapes = {models.shape_of(graph, rv) for rv in problem.free}
         derived = [
             var
             for var in graph.deterministics
             if structure.parents([var], sources) <= set(problem.free)
-            and not n_rows & set(models.shape_of(graph, var))
+            and ((shape := models.shape_of(graph, var)) in free_shapes or not n_rows & set(shape))
         ]
         variables = [*problem.free, *derived]
         graphs = self._on_inputs(self._in_values(variables))
@@ -220,7 +221,7 @@ def _like(value: Any, name: str) -> Any:
 def _log_prior(prior: Any, rv: Any) -> Any:
     """The density is built on a stand-in, since ``pm.logp`` may clone what lies behind a value."""
     value = pt.tensor(dtype=rv.dtype, shape=(None,) * rv.ndim)
-    plain = rv.values if type(rv.type).__name__ == "XTensorType" else rv
+    plain = rv.values if models.has_dims(rv) else rv
     logp = pm.logp(prior, value, warn_rvs=False) + pt.zeros(
         value.shape[: value.ndim - prior.owner.op.ndim_supp]
     )

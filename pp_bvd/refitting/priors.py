@@ -64,7 +64,7 @@ def _support(model: pm.Model, rv: Any) -> str:
     if not rv.dtype.startswith("float"):
         return "of integers"
     transform = _default_transform(rv.owner.op, rv)
-    if rv in model.free_RVs and type(rv.type).__name__ == "XTensorType":
+    if rv in model.free_RVs and models.has_dims(rv):
         transform = model.rvs_to_transforms[rv]
     if transform is None:
         return "(-inf, inf)"

@@ -80,12 +80,22 @@ class Problem:
         return self.priors.get(rv, rv)
 
     @cached_property
-    def learned_scales(self) -> dict[Any, set[Any]]:
-        """Each variable that sets the scale of priors, and the variables that have those priors."""
+    def _non_centred(self) -> dict[Any, set[Any]]:
         users = [each.rv for each in self.outcomes.values()] + list(self.graph.potentials)
         locations = (structure.location_of(self.prior_of(rv)) for rv in self.free)
         users += [v for v in locations if v is not None and structure.parents([v], self.free)]
-        found = structure.non_centred_scales(self.graph, users, self.free)
+        return structure.non_centred_scales(self.graph, users, self.free)
+
+    @property
+    def auxiliary(self) -> set[str]:
+        """The variables that are no coefficients: bounded ones, and effects before their scale."""
+        bounded = (rv for rv in self.free if not structure.is_real(self.graph, rv))
+        return {rv.name for rv in set(bounded).union(*self._non_centred.values())}
+
+    @cached_property
+    def learned_scales(self) -> dict[Any, set[Any]]:
+        """Each variable that sets the scale of priors, and the variables that have those priors."""
+        found = {scale: set(effects) for scale, effects in self._non_centred.items()}
         for rv in self.free:
             for scale in structure.centred_scales(self.prior_of(rv), self.free):
                 found.setdefault(scale, set()).add(rv)

@@ -1,13 +1,17 @@
 """Bootstrap resamples and half-samples of rows, of clusters, or of blocks of a series."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pp_bvd.ensembles import from_bambi
 from pp_bvd.ensembles.from_model import labelled
+from pp_bvd.ensembles.labels import is_counting
 from pp_bvd.ensembles.sources import is_bambi
+from pp_bvd.ensembles.tables import Table
 from pp_bvd.ensembles.traces import listed
 from pp_bvd.expressions import Array
 from pp_bvd.graphs import models
@@ -15,7 +19,7 @@ from pp_bvd.refitting.datasets import DataSets, digest
 from pp_bvd.refitting.objective import Data, weights_key
 from pp_bvd.refitting.problem import Problem
 
-_MOST_CELLS = 2**32
+_FEWEST_UNITS, _FEW_UNITS, _FEW_MEMBERS = 3, 10, 30
 
 
 class Resampled(DataSets):
@@ -33,17 +37,29 @@ class Resampled(DataSets):
         self.kind, self.count = kind, count
         self._lengths = sorted({each.n_rows for each in problem.outcomes.values()})
         self._cells = sum(self._lengths)
-        if count * self._cells > _MOST_CELLS:
-            raise MemoryError(
-                f"{count:,} resamples of {self._cells:,} rows exceed the limit of {_MOST_CELLS:,} "
-                "row weights. Use a smaller `n`."
-            )
         self._unit, self._clusters = _clusters(problem, self._lengths, groups, block_length)
         rng = np.random.default_rng(seed)
         sizes = self._lengths if self._clusters is None else [self._clusters.max() + 1]
+        if min(sizes) < _FEWEST_UNITS:
+            raise ValueError(
+                f"Resampling needs at least {_FEWEST_UNITS} {self._unit}, and there are only "
+                f"{min(sizes)}. Resample smaller units, or use `simulate_from=`."
+            )
         self._counts = [_resample(kind, count, size, rng) for size in sizes]
+        self.notes = list(self._caveats(sizes))
+
+    def _caveats(self, sizes: list[int]) -> Iterator[str]:
         if len(sizes) > 1:
-            self.notes = ["Outcomes that differ in their number of rows are resampled separately."]
+            yield "Outcomes that differ in their number of rows are resampled separately."
+        if min(sizes) < _FEW_UNITS:
+            yield f"Resamples of only {min(sizes)} {self._unit} give a rough variance."
+        members = 1 - np.count_nonzero(self._counts[0]) / self._counts[0].size
+        members *= self.count
+        if members < _FEW_MEMBERS:
+            yield (
+                f"A row is left out by about {members:.0f} refits, so out of bag its variance is "
+                f"short by about {1 / members:.0%}. A larger `n` mends that."
+            )
 
     def _by_row(self, refits: Any) -> list[Array]:
         if self._clusters is None:
@@ -113,31 +129,31 @@ def _clusters(
             raise ValueError(
                 f"`groups` is missing at rows {listed(np.flatnonzero(codes < 0).tolist())}."
             )
-    if codes.max() < 1:
-        raise ValueError(f"All {n_rows} rows fall in one of the {unit}, so none could be left out.")
     return unit, codes
 
 
 def _labels(problem: Problem, groups: Any) -> Array:
+    bambi = is_bambi(problem.model)
     if isinstance(groups, str):
         named = {
             name: var.get_value() for name, var in models.data_variables(problem.graph).items()
         }
-        named |= dict(problem.model.data.items()) if is_bambi(problem.model) else {}
+        named |= dict(problem.model.data.items()) if bambi else {}
         if groups not in named:
             raise ValueError(
                 f"groups={groups!r} is not among the model's data: {listed(named, 30)}."
             )
-        return np.asarray(named[groups])
-    groups = groups.to_series() if isinstance(groups, xr.DataArray) and groups.ndim == 1 else groups
-    if isinstance(groups, pd.Series):
-        name, outcome = next(iter(problem.outcomes.items()))
-        rows = labelled(problem.graph, name, outcome.whole)
-        named_rows = problem.graph.coords.get(rows.dims[0]) is not None
-        index = rows.get_index(rows.dims[0])
-        if is_bambi(problem.model):
-            index = problem.model.data.index
-        # Without labels in the model, a column of the frame that it was built from is in order.
-        if named_rows and index.is_unique and set(index) == set(groups.index):
-            groups = groups.loc[index]
-    return np.asarray(groups)
+        groups = named[groups]
+    table = Table.of("groups", groups)
+    table = table.axes(0) if table.values.shape[1:] == (1,) else table
+    if table.values.ndim != 1:
+        return table.values
+    name, outcome = next(iter(problem.outcomes.items()))
+    rows = labelled(problem.graph, name, outcome.whole)
+    index = problem.model.data.index if bambi else rows.get_index(rows.dims[0])
+    # Plain counts are no labels: a column of the frame behind the model is in order as it is.
+    if (bambi or not is_counting(index)) and index.is_unique and table.has(0, index):
+        table = table.at(0, index)
+    if bambi and len(table.values) == len(index):
+        return table.values[from_bambi.fitted_rows(problem.model)]
+    return table.values

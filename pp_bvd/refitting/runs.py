@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pp_bvd.ensembles.traces import listed
-from pp_bvd.refitting.datasets import DataSets, Simulated, Supplied
+from pp_bvd.refitting.datasets import DataSets, Simulated
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.errors import FitError, RoughError
 from pp_bvd.refitting.fitters import Fits, Fitter, Result
@@ -17,6 +17,7 @@ from pp_bvd.refitting.options import Options
 from pp_bvd.refitting.problem import Problem
 from pp_bvd.refitting.resampling import Resampled
 from pp_bvd.refitting.store import Store
+from pp_bvd.refitting.supplied import Supplied
 from pp_bvd.workers import fast_arithmetic, progress, run_tasks
 
 # A row's variance over m members is short by 1/m. These counts leave each row over 34 of them.

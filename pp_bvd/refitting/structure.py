@@ -1,5 +1,6 @@
 """What a model's graph says about how it may be refit."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -74,9 +75,11 @@ def non_centred_scales(
     # For each value: the variables that move it, and the real-valued ones in which it is linear.
     movers: dict[Any, set[Any]] = {tensor: {var} for tensor, var in fresh.items()}
     linear: dict[Any, set[Any]] = {
-        tensor: {var} for tensor, var in fresh.items() if _is_real(model, var)
+        tensor: {var} for tensor, var in fresh.items() if is_real(model, var)
     }
     scaled: dict[Any, set[Any]] = {}
+    curves = _curves(copies, fresh)
+    by_row: set[Any] = set()
     for var in (each for node in toposort(copies) for each in node.outputs):
         moving = [each for each in _value_inputs(var) if movers.get(each)]
         if not moving:
@@ -91,20 +94,43 @@ def non_centred_scales(
         if name == "TrueDiv":
             lines = [each for each in lines if each is var.owner.inputs[0]]
         linear[var] = set().union(*(linear[each] for each in lines))
+        gathers = name.startswith("AdvancedSubtensor") or ("Dot" in name and len(moving) == 1)
+        if lines and (gathers or by_row.intersection(lines)):
+            by_row.add(var)
         if name in _SUMS or not lines:
             continue
         base = max(lines, key=lambda each: max(rv.ndim for rv in linear[each]))
         for factor in moving:
-            # One coefficient times a curve is a nonlinear regression, not a scaled effect.
+            # Coefficients times a curve are a nonlinear regression, not scaled effects.
             if any(rv.ndim for rv in linear[base]) or all(factor.type.broadcastable):
-                for scale in movers[factor] - movers[base]:
+                shared = base in by_row or (
+                    isinstance(op, Elemwise) and any(base.type.broadcastable)
+                )
+                for scale in movers[factor] - movers[base] - (curves[factor] if shared else set()):
                     scaled.setdefault(scale, set()).update(linear[base])
                     movers[var].discard(scale)
     direct = set().union(*(movers.get(each, set()) for each in copies))
     return {scale: effects for scale, effects in scaled.items() if scale not in direct}
 
 
-def _is_real(model: pm.Model, var: Any) -> bool:
+def _curves(outputs: list[Any], inputs: Mapping[Any, Any]) -> dict[Any, set[Any]]:
+    """For each value, the variables that shape it along an array of data, as k does exp(k * t)."""
+    movers = defaultdict(set, {tensor: {var} for tensor, var in inputs.items()})
+    mixed: dict[Any, set[Any]] = defaultdict(set)
+    curves: dict[Any, set[Any]] = defaultdict(set)
+    for var in (each for node in toposort(outputs) for each in node.outputs):
+        args = _value_inputs(var)
+        for found in (movers, mixed, curves):
+            found[var] = set().union(*(found[each] for each in args))
+        if isinstance(var.owner.op, Elemwise):
+            if any(not movers[each] and not all(each.type.broadcastable) for each in args):
+                mixed[var] = set(movers[var])
+            if _operation(var) not in ("Mul", "TrueDiv", "Neg", "Cast", "Identity", "Second"):
+                curves[var] |= mixed[var]
+    return curves
+
+
+def is_real(model: pm.Model, var: Any) -> bool:
     transform = model.rvs_to_transforms.get(var)
     return transform is None or transform.name in ("zerosum", "ordered")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.analysis.comparing.coefficients import Coefficients, coefficient_table, joined
+from pp_bvd.analysis.comparing.coefficients import Coefficients, caveats, coefficient_table, joined
 from pp_bvd.analysis.comparing.compare import naming
 from pp_bvd.analysis.comparing.losses import Loss, ranked, split_loss
 from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
@@ -149,15 +149,20 @@ class _Scorer:
             self._truth = true_likelihood(
                 options.simulate_from, self._run.source.model, ensemble, None, 0
             )
-        full = fitter.full_fit(strength)
         with fast_arithmetic():
             reference = fitter.reference(strength)[0]
             training_loss = float(density.training_loss(reference, fitter.reference_data).mean())
-        estimate = traces.parameters(density, full, {"draw": np.arange(full.shape[1])}).mean("draw")
+        refits = estimates_of(posterior, fitter.fit != "map")
+        if record.attrs.get("stand_ins"):
+            estimate = refits.mean("refit")
+        else:
+            full = fitter.full_fit(strength)
+            draws = {"draw": np.arange(full.shape[1])}
+            estimate = traces.parameters(density, full, draws).mean("draw")
         centres = {rv.name: problem.centre(rv) for rv in problem.free}
         return _Scored(
-            split_loss(tree, ensemble, self._truth),
-            Coefficients(estimate, estimates_of(posterior, fitter.fit != "map"), centres),
+            split_loss(tree, ensemble, self._truth, options.executor),
+            Coefficients(estimate, refits, centres, problem.auxiliary),
             training_loss,
             [*problem.notes, *fits.notes],
         )
@@ -185,6 +190,9 @@ def _comparison(
     table["shrinkage"] = shrinkage
     order = list(table.index) if is_path else list(scored)
     own = [f"{name}: {note}" for name in order for note in scored[name].notes]
+    notes = [*notes, *caveats(fits, variables)]
+    if run.datasets.record.attrs.get("stand_ins"):
+        notes.append("The model's own outcomes are stand-ins, so estimates are means over refits.")
     held_out = next(iter(scored.values())).loss.held_out
     return PriorComparison(
         table,

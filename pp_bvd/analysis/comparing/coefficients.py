@@ -1,6 +1,6 @@
 """What each prior did to each coefficient."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.analysis.parameters import errors_of, parameter_names, true_values
+from pp_bvd.analysis.parameters import errors_of, parameter_names
+from pp_bvd.ensembles.labels import is_counting
+from pp_bvd.ensembles.tables import true_values
+from pp_bvd.ensembles.traces import listed
 from pp_bvd.expressions import Array
 
 _INTERVAL = (0.05, 0.95)
@@ -21,6 +24,12 @@ class Coefficients:
     estimate: xr.Dataset
     refits: xr.Dataset
     centres: Mapping[str, Array]
+    auxiliary: Collection[str]
+
+    @property
+    def names(self) -> list[str]:
+        """The variables that may be coefficients."""
+        return [str(name) for name in self.estimate.data_vars if name not in self.auxiliary]
 
 
 def coefficient_table(
@@ -43,6 +52,8 @@ def coefficient_table(
         left = (table["estimate"] - centre).reindex(focus, fill_value=0)
         size = np.linalg.norm(reference["estimate"][focus] - pulled)
         overall[name] = 1 - np.linalg.norm(left) / size if size else np.nan
+        if _has_other_names(fits[name], next(iter(fits.values())), variables):
+            overall[name] = np.nan
     return pd.concat(tables), pd.Series(overall), variables
 
 
@@ -73,17 +84,37 @@ def _own_rows(fit: Coefficients, truth: Mapping[str, Any]) -> pd.DataFrame:
 def _truth_if_it_fits(estimate: xr.DataArray, value: Any) -> Array:
     """Another model may give the same name to a variable of another shape."""
     try:
-        return true_values(estimate, value)
+        return true_values(estimate, value).ravel()
     except ValueError:
         return np.full(estimate.size, np.nan)
 
 
 def _likely_coefficients(fits: Mapping[Any, Coefficients]) -> list[str]:
     """Among whole models: the reference's variables that others have too, vectors if any."""
-    reference, *others = (each.estimate for each in fits.values())
-    names = [str(name) for name in reference.data_vars]
-    names = [name for name in names if any(name in each for each in others)] or names
-    return [name for name in names if reference[name].ndim] or names
+    reference, *others = fits.values()
+    vectors = [name for name in reference.names if reference.estimate[name].ndim]
+    names = vectors or reference.names
+    return [name for name in names if any(name in each.names for each in others)] or names
+
+
+def _has_other_names(fit: Coefficients, reference: Coefficients, variables: list[str]) -> bool:
+    """A model that lacks a variable but has one of its own may only have renamed it."""
+    lacks = any(name not in fit.estimate or name not in reference.estimate for name in variables)
+    return lacks and any(name not in reference.estimate for name in fit.names)
+
+
+def caveats(fits: Mapping[Any, Coefficients], variables: list[str]) -> Iterator[str]:
+    reference = next(iter(fits.values()))
+    if renamed := [k for k, fit in fits.items() if _has_other_names(fit, reference, variables)]:
+        yield (
+            f"No shrinkage is given for {listed(renamed)}. Give the coefficients one name in all "
+            "models, with `pm.Deterministic` if need be."
+        )
+    for name in variables:
+        arrays = [fit.estimate[name] for fit in fits.values() if name in fit.estimate]
+        counted = any(is_counting(x.get_index(dim)) for x in arrays for dim in x.dims)
+        if counted and len({x.shape for x in arrays}) > 1:
+            yield f"The entries of {name!r} are matched by position. Coords would name them."
 
 
 def joined(estimates: Mapping[Any, xr.Dataset]) -> xr.Dataset:

@@ -109,11 +109,6 @@ def compare(
 def _true(truth: Any, tree: xr.DataTree, model: Any, ensemble: Ensemble) -> Likelihood | None:
     record = Record.of(tree, ensemble.draws)
     if truth is None:
-        if record and record.dataset.attrs.get("stand_ins"):
-            raise ValueError(
-                "The model's own outcomes are unlike those that it was refit to, so they cannot "
-                "score the refits. Pass `truth=`, with what the data sets were simulated from."
-            )
         return None
     if record is None or record.in_bag is not None:
         raise ValueError("`truth` is for refits on simulated or supplied data sets.")

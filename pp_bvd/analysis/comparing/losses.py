@@ -60,6 +60,11 @@ def split_loss(
     progressbar: bool = False,
 ) -> Loss:
     plan = Plan.of(tree, ensemble, "in_sample", truth=truth)
+    if truth is None and plan.record and plan.record.has_stand_ins:
+        raise ValueError(
+            "The model's own outcomes are unlike those that it was refit to, so they cannot score "
+            "the refits. Give the model outcomes to test on, or pass `truth=` to `compare`."
+        )
     record, everyone = plan.record, score(plan, "log", executor, progressbar)
     if record is None or record.in_bag is not None:
         evaluate, kind = ("out_of_bag", "log") if record else ("loo", "linear")

@@ -20,7 +20,6 @@ _UNSEEN_CLASSES = 20
 _SCREENS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
     "StudentT": (("nu", "mu", "sigma"), stats.t.logpdf),
     "Cauchy": (("alpha", "beta"), stats.cauchy.logpdf),
-    "Laplace": (("mu", "b"), stats.laplace.logpdf),
     "Logistic": (("mu", "s"), stats.logistic.logpdf),
     "Gumbel": (("mu", "beta"), stats.gumbel_r.logpdf),
     "SkewNormal": (("alpha", "mu", "sigma"), stats.skewnorm.logpdf),

@@ -1,0 +1,35 @@
+"""Which variables a graph shows to be scales of priors."""
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import pp_bvd as bvd
+from pp_bvd.refitting.problem import Problem
+
+GROUP, TIME = np.arange(24) % 4, np.linspace(0, 2, 24)
+MEANS = {
+    "decay": (lambda a, k: a[GROUP] * pm.math.exp(-k * TIME), False),
+    "saturation": (lambda a, k: a[GROUP] * TIME / (k + TIME), False),
+    "power": (lambda a, k: a[GROUP] * (1 + TIME) ** k, False),
+    "panel": (lambda a, k: (a[:, None] * pm.math.exp(-k * TIME[:6])).ravel(), False),
+    "slopes": (lambda a, k: a[GROUP] * (k * TIME), True),
+    "scaled decay": (lambda a, k: a[GROUP] * np.exp(-TIME) * k, True),
+    "spectrum": (lambda a, k: (a * pm.math.exp(-k * np.arange(4.0)))[GROUP], True),
+}
+
+
+@pytest.mark.parametrize("name", MEANS)
+def test_a_curves_shape_is_no_scale(name):
+    mean, is_scale = MEANS[name]
+    with pm.Model() as model:
+        pm.Normal("y", mean(pm.Normal("a", shape=4), pm.HalfNormal("k")), 1, observed=TIME)
+    assert [rv.name for rv in Problem(model).learned_scales] == ["k"] * is_scale
+
+
+def test_effects_are_kept_when_there_is_one_for_each_row():
+    with pm.Model() as model:
+        effect = pm.Deterministic("effect", 2 * pm.Normal("z", shape=24))
+        pm.Normal("y", effect, 1, observed=TIME)
+    found = bvd.refit(model, 5).posterior
+    np.testing.assert_allclose(found["effect"], 2 * found["z"].values)
