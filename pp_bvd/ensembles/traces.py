@@ -57,6 +57,13 @@ def _open(name: str | os.PathLike[str]) -> xr.DataTree:
     return tree
 
 
+def as_native(tree: xr.DataTree) -> Any:
+    """The kind of trace that the installed ArviZ takes: before 1.0, an ``InferenceData``."""
+    import arviz
+
+    return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+
+
 def group(tree: xr.DataTree, name: str) -> xr.Dataset:
     """A group's data set, which is empty if the group is absent."""
     return restored(tree[name].to_dataset()) if name in tree.children else xr.Dataset()

@@ -35,6 +35,9 @@ def at_entries(args: Sequence[Expr]) -> Expr:
 
 
 def _flat_positions(shape: tuple[int, ...], *indices: Array) -> Array:
+    for index, n in zip(indices, shape, strict=True):
+        if (outside := index[(index < -n) | (index >= n)]).size:
+            raise IndexError(f"index {outside[0]} is out of bounds for an axis of length {n}")
     return np.asarray(np.ravel_multi_index(indices, shape, mode="wrap"))
 
 

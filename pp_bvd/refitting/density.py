@@ -14,6 +14,7 @@ from pytensor.graph.replace import clone_replace
 
 from pp_bvd.expressions import MEMBER, Array, Expr, Program, placeholder, walk
 from pp_bvd.graphs import models
+from pp_bvd.graphs.lengths import of_any_length
 from pp_bvd.graphs.lowering import ShapeMismatchError, lowering_on
 from pp_bvd.graphs.operations import rewritten
 from pp_bvd.refitting import structure
@@ -87,7 +88,8 @@ class Density:
         }
         targets |= {var: self.inputs[name] for var, name in self._given.items()}
         copies, fresh = models.detach(graphs, targets)
-        return list(clone_replace(copies, fresh, rebuild_strict=False))
+        copies = clone_replace(copies, fresh, rebuild_strict=False)
+        return of_any_length(copies, [self.inputs[name] for name in self._given.values()])
 
     def _build(self, weighted: bool) -> None:
         problem, graph = self.problem, self.problem.graph
@@ -173,7 +175,7 @@ class Density:
                 slots, outputs = self._lower(self._differentiated, shapes | {STRENGTH: ()})
             except ShapeMismatchError as error:
                 raise ValueError(
-                    f"A data set does not fit the model: {error}. Give new values to every array "
+                    f"The data do not fit the model: {error}. Give new values to every array "
                     "that follows the rows."
                 ) from None
             fit, prior = outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]

@@ -82,7 +82,7 @@ class NutsJob:
             given |= {inputs[key]: var for key, var in shared.items()}
             pm.Potential("logp", graph_replace(logp, given, strict=False))
             model = nutpie.compile_pymc_model(bare, initial_points={"z": start})
-        return model, {key: var.name for key, var in shared.items() if var in model.shared_var_keys}
+        return model, {key: var.name for key, var in shared.items() if _reads(model, var)}
 
     def __call__(
         self, data: Data, frames: Mapping[float, Frame | None], seed: Sequence[int]
@@ -125,6 +125,15 @@ class NutsJob:
                 return report | {"theta": theta[..., ::factor].reshape(shape), "failure": ""}
             report["failure"] = f"{diverging.mean():.0%} divergences, and R-hat {r_hat:.2f}"
         return report
+
+
+def _reads(model: Any, var: Any) -> bool:
+    """nutpie knows only the data that are left in the graph after its rewrites."""
+    try:
+        model.with_data(**{var.name: var.get_value()})
+    except KeyError:
+        return False
+    return True
 
 
 def _run(model: Any, seed: int, settings: dict[str, Any]) -> tuple[Array, Array, Array]:

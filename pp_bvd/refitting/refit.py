@@ -7,9 +7,9 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from pp_bvd.ensembles.sources import enclosing_model
+from pp_bvd.ensembles.traces import as_native
 from pp_bvd.refitting.options import Options
 
 
@@ -29,7 +29,7 @@ def refit(
     executor: Executor | None = None,
     store: str | os.PathLike[str] | None = None,
     progressbar: bool = True,
-) -> xr.DataTree:
+) -> Any:
     """Refit a model on many data sets, without changing it.
 
     Parameters
@@ -68,9 +68,10 @@ def refit(
 
     Returns
     -------
-    xarray.DataTree
-        A trace whose ``posterior`` holds the modes as the draws of one chain, or each posterior
-        as a chain. Its ``refits`` group records the rows that each saw, and NUTS's diagnostics.
+    DataTree or InferenceData
+        The kind of trace that ``pm.sample`` returns. Its ``posterior`` holds the modes as the draws
+        of one chain, or each posterior as a chain.
+        Its ``refits`` group records the rows that each saw, and NUTS's diagnostics.
 
     Examples
     --------
@@ -96,4 +97,4 @@ def refit(
         raise ValueError(str(fits))
     for note in fits.notes:
         warnings.warn(note, stacklevel=2)
-    return as_trace(run.fitters[0], fits, run.notes)
+    return as_native(as_trace(run.fitters[0], fits, run.notes))

@@ -71,9 +71,11 @@ class Run:
         self.datasets = self._datasets(fit)
         self.fitters: list[Fitter] = []
         for problem in self._problems:
-            if self.datasets.kind == "supplied":
+            if isinstance(self.datasets, Supplied):
                 Supplied(problem, self.options.datasets[:1])
             density = Density(problem, self.datasets.replaced)
+            if isinstance(self.datasets, Supplied):
+                self.datasets.check_fit(density)
             self.fitters.append(self._fitter(density))
 
     def _fitter(self, density: Density) -> Fitter:

@@ -13,8 +13,10 @@ from pp_bvd.ensembles.traces import listed
 from pp_bvd.expressions import Array
 from pp_bvd.graphs import models
 from pp_bvd.refitting.datasets import DataSets, batch_size, digest
-from pp_bvd.refitting.objective import Data
+from pp_bvd.refitting.density import Density
+from pp_bvd.refitting.objective import Data, with_strength
 from pp_bvd.refitting.problem import Problem
+from pp_bvd.workers import fast_arithmetic
 
 
 class Supplied(DataSets):
@@ -61,6 +63,26 @@ class Supplied(DataSets):
             return {name: _like(self._own[name], table) for name, table in tables.items()}
         except ValueError as error:
             raise ValueError(f"In data set {k}: {error}") from None
+
+    def check_fit(self, density: Density) -> None:
+        """Compiled samplers check no shape or index, so each data set is scored once here."""
+
+        def score(refits: Array) -> None:
+            data = with_strength(self.take(refits), 1)
+            with fast_arithmetic():
+                theta = np.repeat(density.layout.initial[:, None], len(refits), 1)
+                density.objective(data)(theta, data)
+
+        for refits in self.batches():
+            try:
+                score(refits)
+            except (IndexError, ValueError):
+                for k in refits:
+                    try:
+                        score(np.array([k]))
+                    except (IndexError, ValueError) as error:
+                        raise ValueError(f"In data set {k}: {error}") from None
+                raise
 
     def batches(self) -> Iterator[Array]:
         by_shape: dict[Any, list[int]] = {}

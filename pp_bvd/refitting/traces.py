@@ -46,7 +46,9 @@ def layout_of(fit: str, fits: Fits) -> tuple[Array, dict[str, Any]]:
 def record_of(fitter: Fitter, fits: Fits, notes: Sequence[str]) -> xr.Dataset:
     datasets = fitter.datasets
     record = datasets.record.assign_coords(refit=np.arange(datasets.count))
-    record = record.assign({name: ("refit", x) for name, x in fits.diagnostics.items()})
+    # An InferenceData drops a group that has no variable.
+    diagnostics = {"failed": np.zeros(datasets.count, "i1")} | fits.diagnostics
+    record = record.assign({name: ("refit", x) for name, x in diagnostics.items()})
     return record.assign_attrs(
         format_version=resamples.FORMAT_VERSION,
         fit=fitter.fit,

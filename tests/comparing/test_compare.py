@@ -1,3 +1,5 @@
+import inspect
+
 import arviz_stats
 import numpy as np
 import pymc as pm
@@ -26,9 +28,14 @@ def fits():
     return {f"{k} terms": exact_fit(x[:, :k], y - 0.5, k) for k in (1, 6, 2)}
 
 
+def unrounded_compare(traces):
+    rounds = "round_to" in inspect.signature(arviz_stats.compare).parameters
+    return arviz_stats.compare(traces, **({"round_to": "none"} if rounds else {}))
+
+
 def test_on_posteriors_it_is_arviz_compare(fits):
     traces = {name: trace for name, (_, trace) in fits.items()}
-    table, theirs = bvd.compare(traces), arviz_stats.compare(traces, round_to="none")
+    table, theirs = bvd.compare(traces), unrounded_compare(traces)
     assert list(table.index) == list(theirs.index) and table["rank"].tolist() == [0, 1, 2]
     assert set(table) == {"rank"} | {part + end for part in PARTS for end in ("", "_diff", "_dse")}
     np.testing.assert_allclose(table["loss"], -theirs["elpd"].astype(float), rtol=1e-9)

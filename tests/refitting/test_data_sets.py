@@ -1,4 +1,5 @@
 import arviz
+import arviz_base
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -166,7 +167,7 @@ def test_the_model_is_unchanged_and_arviz_takes_the_refits(tmp_path):
     )
     assert len(arviz.summary(refits, kind="stats")) == 5
     refits.to_netcdf(tmp_path / "refits.nc")
-    refits.to_zarr(tmp_path / "refits.zarr")
+    arviz_base.convert_to_datatree(refits).to_zarr(tmp_path / "refits.zarr")
     expected = bvd.decompose(refits, model=model).pointwise
     for stored in (arviz.from_netcdf(tmp_path / "refits.nc"), tmp_path / "refits.zarr"):
         xr.testing.assert_allclose(bvd.decompose(stored, model=model).pointwise, expected)
@@ -275,7 +276,7 @@ def test_a_declared_potential_is_prior():
         ({"groups": [0, 1]}, "each of 60 rows"),
         ({"groups": "county"}, "not among"),
         ({"groups": [1.0] * 59 + [np.nan]}, "missing"),
-        ({"block_length": 60}, "none could be left out"),
+        ({"block_length": 60}, "at least 3 blocks"),
         ({"groups": range(60), "simulate_from": {"a": 0}}, "not both"),
         ({"simulate_from": {"a": 0}}, "needs a value for 'beta'"),
         ({"datasets": [{"z": [1]}] * 2}, "not 'z'"),

@@ -1,5 +1,6 @@
 """Groups, data sets and truths as users hold them."""
 
+import arviz_base
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -110,7 +111,35 @@ def test_truths_are_aligned_by_label():
 def test_joined_refits_are_refused():
     model = linear(*data())
     refits = bvd.refit(model, 10)
+    refits = arviz_base.convert_to_datatree(refits)
     draws = refits["posterior"].to_dataset()
     refits["posterior"] = xr.concat([draws, draws], "draw").assign_coords(draw=range(20))
     with pytest.raises(ValueError, match="cannot be joined"):
         bvd.decompose(refits, model=model)
+
+
+LIKELIHOODS = {
+    "Normal": lambda mean, s, **kw: pm.Normal("y", mean, s, **kw),
+    "StudentT": lambda mean, s, **kw: pm.StudentT("y", 1 + s, mu=mean, sigma=s, **kw),
+    "Censored": lambda mean, s, **kw: pm.Censored("y", pm.Normal.dist(mean, s), upper=2, **kw),
+    "Truncated": lambda mean, s, **kw: pm.TruncatedNormal("y", mean, s, upper=3, **kw),
+    "Mixture": lambda mean, s, **kw: pm.Mixture(
+        "y", [0.8, 0.2], [pm.Normal.dist(mean, s), pm.Normal.dist(mean, 3)], **kw
+    ),
+}
+
+
+@pytest.mark.parametrize("dims", [None, "row"])
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_data_sets_of_another_length_than_a_fixed_outcome(name, dims):
+    def build(x, y):
+        with pm.Model(coords={"row": range(len(y))}) as model:
+            mean = pm.Data("x", x) @ pm.Normal("beta", shape=4)
+            LIKELIHOODS[name](mean, pm.HalfNormal("s"), observed=y, dims=dims)
+        return model
+
+    (x, y), (new_x, new_y) = ((x, y.clip(max=2)) for x, y in (data(60), data(35, seed=1)))
+    sets = [{"x": new_x, "y": new_y}] * 2
+    ours, theirs = (bvd.refit(build(*own), datasets=sets) for own in ((x, y), (new_x, new_y)))
+    for each in ("beta", "s"):
+        np.testing.assert_allclose(ours.posterior[each], theirs.posterior[each], atol=1e-6)

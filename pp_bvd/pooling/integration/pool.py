@@ -107,7 +107,8 @@ def _compressed(
     members, found = integrand.members, integrand.found
     chosen = choose_pilot(members, np.hstack([found.outermost, outliers]), size)
     # The kinks and edges of a few members would draw panels that thousands do not need.
-    smooth = not (found.bounded.any() or found.among_kinks(panels).any())
+    kinked = found.among_kinks(panels).any()
+    smooth = not (kinked or found.bounded.any())
     scouts = members.subset(chosen[..., :: size // _SCOUTS]) if smooth else found.witness
     located = refine(Integrand(scouts, found), panels, 100)
     fit = compress(members, members.subset(chosen), located.panels, found)
@@ -116,7 +117,7 @@ def _compressed(
     )
     sound = rule.converged & located.converged & fit.valid
     rule = replace(rule, converged=sound)
-    if not smooth and (rule.variance[sound] > _NARROW).any():
+    if kinked and (rule.variance[sound] > _NARROW).any():
         # The pilot's few nodes settle the mean of widely spread kinks, but not each one's share.
         return Part(rows, rule, members), fit.outliers
     return Part(rows, rule, fit.pilot, fit.divergences), fit.outliers
