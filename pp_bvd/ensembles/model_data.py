@@ -48,7 +48,7 @@ def with_rows_aligned(
     counts = {key: tables[key].values.shape[axis] for key, axis in axes.items()}
     count = next(iter(counts.values()), None)
     if 1 in counts.values() and len(set(counts.values())) > 1:
-        raise ValueError(f"The arrays differ in their numbers of rows: {counts}.")
+        raise ValueError(f"One array does not fit the others: their numbers of rows are {counts}.")
     alike = {key: axis for key, axis in axes.items() if counts[key] == count}
     every = (tables[key].labels[axis] for key, axis in alike.items())
     labels = next((each for each in every if each is not None), None)

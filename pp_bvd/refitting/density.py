@@ -175,8 +175,8 @@ class Density:
                 slots, outputs = self._lower(self._differentiated, shapes | {STRENGTH: ()})
             except ShapeMismatchError as error:
                 raise ValueError(
-                    f"The data do not fit the model: {error}. Give new values to every array "
-                    "that follows the rows."
+                    f"An array does not fit the model: {error}. Make each one that follows the "
+                    "rows a `pm.Data`, the outcomes too, and give all new values."
                 ) from None
             fit, prior = outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]
             both = [a + b for a, b in zip(fit, prior, strict=True)]

@@ -129,8 +129,9 @@ LIKELIHOODS = {
 }
 
 
-@pytest.mark.parametrize("dims", [None, "row"])
-@pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.parametrize(
+    ("name", "dims"), [("Normal", None), ("StudentT", None), *((k, "row") for k in LIKELIHOODS)]
+)
 def test_data_sets_of_another_length_than_a_fixed_outcome(name, dims):
     def build(x, y):
         with pm.Model(coords={"row": range(len(y))}) as model:

@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import arviz_base
 import numpy as np
 import pymc as pm
 import pytest
@@ -16,6 +17,10 @@ from linear import data, linear
 import pp_bvd as bvd
 
 N = 1000  # Four batches.
+
+
+def assert_same(*traces):
+    xr.testing.assert_equal(*map(arviz_base.convert_to_datatree, traces))
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +56,7 @@ def test_threads_and_processes_give_the_same_refits(model, expected):
     spawn = multiprocessing.get_context("spawn")
     for executor in (ThreadPoolExecutor(3), ProcessPoolExecutor(1, spawn)):
         with executor:
-            xr.testing.assert_equal(bvd.refit(model, N, random_seed=5, executor=executor), expected)
+            assert_same(bvd.refit(model, N, random_seed=5, executor=executor), expected)
     assert not bvd.refit(model, N, random_seed=6).equals(expected)
 
 
@@ -63,7 +68,7 @@ def test_a_dask_cluster_gives_the_same_refits(model, expected):
         LocalCluster(n_workers=1, threads_per_worker=2, dashboard_address=None) as cluster,
         Client(cluster) as client,
     ):
-        xr.testing.assert_equal(bvd.refit(model, N, random_seed=5, executor=client), expected)
+        assert_same(bvd.refit(model, N, random_seed=5, executor=client), expected)
         posteriors = bvd.refit(model, executor=client.get_executor(), **nuts)
     xr.testing.assert_allclose(
         posteriors.posterior.dataset, bvd.refit(model, **nuts).posterior.dataset
@@ -77,7 +82,7 @@ def test_an_interrupted_run_resumes(model, expected, tmp_path):
     damaged.write_bytes(damaged.read_bytes()[:99])
     resumed = bvd.refit(model, N, store=tmp_path, executor=(rest := Inline()))
     assert rest.ran == 2
-    xr.testing.assert_equal(resumed, expected)
+    assert_same(resumed, expected)
 
 
 KILLED = """
@@ -100,7 +105,7 @@ def test_a_killed_run_resumes(model, expected, tmp_path):
     assert done.returncode == -signal.SIGKILL
     resumed = bvd.refit(model, N, random_seed=5, store=tmp_path, executor=(rest := Inline()))
     assert rest.ran == 2
-    xr.testing.assert_equal(resumed, expected)
+    assert_same(resumed, expected)
 
 
 def test_another_runs_store_is_refused_and_left_intact(model, tmp_path):
@@ -164,7 +169,7 @@ def test_a_store_that_cannot_be_written(model, expected, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*resume"):
         patch.setattr(os, "replace", full_after_two)
         bvd.refit(model, N, random_seed=5, store=tmp_path, executor=Inline())
-    xr.testing.assert_equal(bvd.refit(model, N, store=tmp_path, executor=Inline(2)), expected)
+    assert_same(bvd.refit(model, N, store=tmp_path, executor=Inline(2)), expected)
 
 
 def test_a_store_runs_no_code(model, tmp_path):
@@ -175,5 +180,5 @@ def test_a_store_runs_no_code(model, tmp_path):
             return Path.touch, (tmp_path / "ran",)
 
     np.savez(next(tmp_path.glob("*.npz")), theta=np.array([Marker()]))
-    xr.testing.assert_equal(bvd.refit(model, 20, store=tmp_path), expected)
+    assert_same(bvd.refit(model, 20, store=tmp_path), expected)
     assert not (tmp_path / "ran").exists()
