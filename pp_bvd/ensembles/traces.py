@@ -1,6 +1,8 @@
 """Open a trace, whichever way the user holds it."""
 
 import os
+from importlib import import_module
+from importlib.metadata import version
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -59,9 +61,7 @@ def _open(name: str | os.PathLike[str]) -> xr.DataTree:
 
 def as_native(tree: xr.DataTree) -> Any:
     """The kind of trace that the installed ArviZ takes: before 1.0, an ``InferenceData``."""
-    import arviz
-
-    return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+    return import_module("arviz").from_datatree(tree) if version("arviz") < "1" else tree
 
 
 def group(tree: xr.DataTree, name: str) -> xr.Dataset:

@@ -57,7 +57,9 @@ def test_threads_and_processes_give_the_same_refits(model, expected):
     for executor in (ThreadPoolExecutor(3), ProcessPoolExecutor(1, spawn)):
         with executor:
             assert_same(bvd.refit(model, N, random_seed=5, executor=executor), expected)
-    assert not bvd.refit(model, N, random_seed=6).equals(expected)
+    assert (
+        not bvd.refit(model, N, random_seed=6).posterior["beta"].equals(expected.posterior["beta"])
+    )
 
 
 def test_a_dask_cluster_gives_the_same_refits(model, expected):
@@ -71,7 +73,7 @@ def test_a_dask_cluster_gives_the_same_refits(model, expected):
         assert_same(bvd.refit(model, N, random_seed=5, executor=client), expected)
         posteriors = bvd.refit(model, executor=client.get_executor(), **nuts)
     xr.testing.assert_allclose(
-        posteriors.posterior.dataset, bvd.refit(model, **nuts).posterior.dataset
+        posteriors.posterior["beta"], bvd.refit(model, **nuts).posterior["beta"]
     )
 
 
