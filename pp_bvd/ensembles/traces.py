@@ -1,9 +1,9 @@
 """Open a trace, whichever way the user holds it."""
 
 import os
+from collections.abc import Collection, Iterable
 from importlib import import_module
 from importlib.metadata import version
-from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 

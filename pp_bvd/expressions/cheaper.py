@@ -38,6 +38,11 @@ def _rewrite(fn: Any, args: tuple[Expr, ...], log: Callable[[Expr], Expr]) -> Ex
         factor, careful = args
         plain = np.log(careful.args[0] + 1.0)
         return factor * elementwise(kernels.where, abs(factor) < _MODEST, plain, careful)
+    if fn is np.multiply and args[1].fn is np.square and not args[0].varies & NODE:
+        factor, (scaled,) = args[0], args[1].args
+        if scaled.fn is np.multiply and not scaled.args[0].varies & (NODE | ROW):
+            scale, x = (elementwise(np.square, each) for each in scaled.args)
+            return elementwise(np.multiply, factor * scale, x)
     if fn is np.power and args[1].varies:
         base, exponent = args
         by_logs = np.exp(exponent * log(base))

@@ -55,7 +55,7 @@ _KEYWORDS: dict[str, tuple[str | None, ...]] = {
     "Laplace": ("mu", "b"),
     "AsymmetricLaplace": ("b", "kappa", "mu"),
 }
-_NAMES = {type(getattr(pm, name).rv_op): name for name in _KEYWORDS}
+_NAMES = {getattr(pm, name).rv_type: name for name in _KEYWORDS}
 _CLASSES = {
     op: name
     for name, cls in reversed(vars(pm.distributions).items())

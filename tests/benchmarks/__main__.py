@@ -7,7 +7,7 @@ import warnings
 from importlib import import_module
 from importlib.metadata import version
 
-NAMES = ("families", "first_call", "any_trace", "refits", "paths", "scaling")
+NAMES = ("families", "catalogue", "first_call", "any_trace", "refits", "paths", "scaling")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -29,6 +29,8 @@ _DIRECTIONS = 4
 _WIDE = 4e-3
 # Of the members least like the pilot, how many test the fit, and how many join the next pilot.
 _TESTED, _KEPT = 4, 24
+# All members' scores are held for as many rows as stay in the cache.
+_GROUP_CELLS = 2**20
 
 
 def choose_pilot(members: Members, unusual: Array, size: int) -> Array:
@@ -80,37 +82,47 @@ class _Grid:
         sums = self.tilted @ plain
         return np.hstack([sums, self.smooth[:, None] @ curved]) if self.kinked else sums
 
+    def divergences(self, rows: slice, features: Array, weights: Array) -> Array:
+        """The pilot's own, from the pool that ``weights`` give, up to a constant for each row."""
+        (spread, gaps), masses = np.split(features[rows], [self.y.shape[1]], 1), self.masses[rows]
+        moved = masses * np.exp(np.minimum(np.vecdot(spread, weights[rows]), 10))
+        own = -(moved / moved.sum(1, keepdims=True))[:, None] @ spread
+        if self.kinked:
+            own += masses[:, None] @ (spread + gaps)
+        return np.nan_to_num(own, posinf=0, neginf=0)
+
 
 def compress(members: Members, pilot: Members, panels: Panels, found: Survey) -> Compression:
     """``panels`` are sorted, and hold the mass."""
     size, lines = pilot.count, np.arange(members.n_rows)[:, None]
     grid, logp, spread, valid = _lay_out(pilot, panels, found)
-    n_nodes, typical = grid.y.shape[1], spread[..., : 2 * size // 3]
+    typical = spread[..., : 2 * size // 3]
     squares = np.nan_to_num(np.vecdot(typical, typical), posinf=0) / typical.shape[-1]
     variance = np.vecdot(grid.masses, squares) / 2
     allowed = 2 * TOLERANCE * np.minimum(variance, _WIDE) + 1e-14
     features = grid.features(spread)
     targets = np.nan_to_num(grid.targets(features))
 
-    nodes = _spread_out((grid.smooth * squares) ** 0.25, size * 7 // 5)
-    candidates = np.hstack([nodes, nodes + n_nodes]) if grid.kinked else nodes
-    columns = _centred(features[lines, candidates])
-    columns *= np.sqrt(grid.smooth[lines, candidates % n_nodes])[..., None]
-    picks, basis, enough = _pivot(columns, nodes.shape[1], _centred(targets), variance, allowed)
-    picks, used = candidates[lines, picks], np.asarray(basis.any(-1))
+    picks, basis, enough = _choose(grid, features, squares, _centred(targets), variance, allowed)
+    used = np.asarray(basis.any(-1))
     chosen = features[lines, picks]
     triangle = np.tril(_centred(chosen) @ basis.mT)
     to_basis = np.linalg.inv(np.where(used[..., None], triangle, np.eye(used.shape[1])))
     to_basis *= used[..., None]
     centres = chosen.mean(-1, keepdims=True)
-    means, scores, unlike = _score(members, grid, picks, centres, to_basis)
-    weights = 1 / size + means @ basis
+    weights, outliers = np.empty((len(lines), 1, size)), np.empty((len(lines), _KEPT), int)
+    divergences = np.empty((len(lines), 1, members.count), np.float32)
+    step = max(1, _GROUP_CELLS // (members.count * picks.shape[1]))
+    for rows in (slice(start, start + step) for start in range(0, len(lines), step)):
+        means, scores, unlike = _score(members, rows, grid, picks, centres, to_basis)
+        weights[rows], outliers[rows] = 1 / size + means @ basis[rows], _largest(unlike, _KEPT)
+        factors = grid.divergences(rows, features, weights) @ basis[rows].mT @ to_basis[rows]
+        divergences[rows] = factors.astype(np.float32) @ scores
     valid &= enough & (np.abs(weights).sum((1, 2)) < _MAX_LEVERAGE)
     weights[~valid] = 1 / size
     weights /= weights.sum(-1, keepdims=True)
 
     # The fit says little of members unlike the pilot, so the least like it are scored in full.
-    outliers = _largest(unlike, _KEPT)
     tested = outliers[:, None, :_TESTED]
     theirs = members.subset(tested).logp(slice(None), grid.y) - grid.level[..., None]
     theirs = grid.features(np.where(grid.masses[..., None] > 0, theirs, 0))
@@ -118,14 +130,6 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
     missed = np.abs(grid.targets(theirs) - targets.mean(-1, keepdims=True) - fitted).max(1)
     shares = of_members(members.weights, tested)[:, 0]
     valid &= np.where(shares > 0, missed * shares, 0).sum(1) < allowed / 2
-
-    # The divergences are from the fitted pool, and not from that of the typical members.
-    moved = grid.masses * np.exp(np.minimum(np.vecdot(spread, weights), 10))
-    own = -(moved / moved.sum(1, keepdims=True))[:, None] @ spread
-    if grid.kinked:
-        own += grid.masses[:, None] @ (spread + features[:, n_nodes:])
-    factors = np.nan_to_num(own, posinf=0, neginf=0) @ basis.mT
-    divergences = ((factors @ to_basis).astype(np.float32) @ scores).astype(float)
     return Compression(replace(pilot, weights=weights), valid, logp, divergences, outliers)
 
 
@@ -151,8 +155,9 @@ def _lay_out(pilot: Members, panels: Panels, found: Survey) -> tuple[_Grid, Arra
     masses /= masses.sum(1, keepdims=True)
     masses[~(masses > 1e-300)] = 0
     level = level.ravel()[index]
-    spread = logp.reshape(-1, pilot.count)[index]
-    spread -= level[..., None]
+    flat = logp.reshape(-1, pilot.count)
+    spread = flat.reshape(*index.shape, -1) if present.all() else flat.take(index, 0)
+    spread = spread - level[..., None]
     spread[masses == 0] = 0
     rough = np.repeat(found.among_kinks(panels), ORDER)[index] & present
     smooth = np.where(rough, 0, masses)[:, None]
@@ -179,6 +184,20 @@ def _spread_out(importance: Array, count: int) -> Array:
     ladder = lines + np.nan_to_num(ladder / ladder[:, -1:])
     found = np.searchsorted(ladder.ravel(), lines + (np.arange(count) + 0.5) / count)
     return np.minimum(found - lines * ladder.shape[1], ladder.shape[1] - 1)
+
+
+def _choose(
+    grid: _Grid, features: Array, squares: Array, targets: Array, variance: Array, allowed: Array
+) -> tuple[Array, Array, Array]:
+    """The features at which to score all members, a basis of them, and whether they suffice."""
+    lines, n_nodes, size = np.arange(len(features))[:, None], grid.y.shape[1], features.shape[-1]
+    nodes = _spread_out((grid.smooth * squares) ** 0.25, size * 7 // 5)
+    candidates = np.hstack([nodes, nodes + n_nodes]) if grid.kinked else nodes
+    columns = features[lines, candidates]
+    columns -= columns @ np.full((size, 1), 1 / size)
+    columns *= np.sqrt(grid.smooth[lines, candidates % n_nodes])[..., None]
+    picks, basis, enough = _pivot(columns, nodes.shape[1], targets, variance, allowed)
+    return candidates[lines, picks], basis, enough
 
 
 def _pivot(
@@ -222,31 +241,35 @@ def _pivot(
 
 
 def _score(
-    members: Members, grid: _Grid, picks: Array, centres: Array, to_basis: Array
+    members: Members, group: slice, grid: _Grid, picks: Array, centres: Array, to_basis: Array
 ) -> tuple[Array, Array, Array]:
     """All members' mean in the pilot's basis, their features, and how far out each one lies."""
+    members, picks, to_basis = members.part(group), picks[group], to_basis[group]
     curved, nodes = np.divmod(picks, grid.y.shape[1])
-    y, level = (np.take_along_axis(each, nodes, 1) for each in (grid.y, grid.level))
+    y, level = (np.take_along_axis(each[group], nodes, 1) for each in (grid.y, grid.level))
     ranks, level = to_basis.any(-1).sum(1), level[..., None]
-    means, unlike = np.zeros(centres.shape), np.zeros((len(y), members.count), np.float32)
+    means = np.zeros((*picks.shape, 1))
     scores = np.empty((*picks.shape, members.count), np.float32)
-    centres = centres + np.where(curved[..., None], 0, level)
+    centres = centres[group] + np.where(curved[..., None], 0, level)
     for rows in members.chunks(*picks.shape):
         rank = ranks[rows].max()
         scores[rows, rank:] = 0
         if rank:
-            used, weights = (rows, slice(rank)), of_rows(members.weights, rows)
+            used = rows, slice(rank)
             values = members.logp(rows, y[used])
-            if (which := curved[used] > 0).any():
+            if grid.kinked and (which := curved[used] > 0).any():
                 values = values.copy()
                 values[which] = gap(np.minimum(values[which] - level[used][which], 50))
-            means[used] = average(values, weights) - centres[used]
-            scores[used] = values - centres[used]
-            if not weights.all():
-                np.copyto(scores[used], 0, where=weights == 0)
-            # The later directions, being of higher order, are where an outlier shows.
-            places = to_basis[rows, rank // 2 : rank, :rank].astype(np.float32) @ scores[used]
-            unlike[rows] = np.einsum("rkm,rkm->rm", places, places) * weights[:, 0]
+            means[used] = average(values, of_rows(members.weights, rows)) - centres[used]
+            np.subtract(values, centres[used], out=scores[used], casting="same_kind")
+    if not members.weights.all():
+        np.copyto(scores, 0, where=members.weights == 0)
+    # The later directions, being of higher order, are where an outlier shows.
+    first, last = ranks[ranks > 0].min(initial=ranks.max()) // 2, ranks.max()
+    later = np.arange(first, last)[:, None] >= ranks[:, None, None] // 2
+    places = (to_basis[:, first:last, :last] * later).astype(np.float32) @ scores[:, :last]
+    unlike = np.einsum("rkm,rkm->rm", places, places)
+    unlike *= members.weights[:, 0].astype(np.float32)
     return (to_basis @ means).mT, scores, unlike
 
 

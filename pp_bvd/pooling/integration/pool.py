@@ -61,6 +61,7 @@ def integrate(
     for pilot, thorough in [*((size, False) for size in pilots), (0, False), (0, True)]:
         some = members.rows(rows)
         found = survey(some, thorough)
+        some = replace(some, atoms=found.atoms if found.atoms.size else None)
         if extra_anchors is not None:
             found = replace(found, anchors=np.hstack([found.anchors, extra_anchors[rows]]))
         integrand = Integrand(some, found, statistic and _renumbered(statistic, rows), linear)
@@ -148,13 +149,18 @@ def integrate_pool(family: Family, params: Params, weights: Array) -> tuple[Arra
     """-log Z for each row, and each member's divergence from the pool."""
     members = Members.of(family, params, weights)
     variance = np.empty((members.n_rows, 1, 1))
-    divergences = np.empty((members.n_rows, 1, members.count))
+    divergences = None
     for part in integrate(members):
         done, values = part.rule.converged, part.divergences
         if values is None:
             values = -expect_by_member(part.rule, part.members, lambda _, y, logp: logp)
         variance[part.rows[done], 0, 0] = part.rule.variance[done]
-        divergences[part.rows[done]] = values if done.all() else values[done]
+        if divergences is None:
+            # The first part has all rows, and later ones overwrite those that failed.
+            divergences = np.array(values, float)
+        else:
+            divergences[part.rows[done]] = values[done]
+    assert divergences is not None
     divergences += variance - average(divergences, weights)
     return variance, divergences
 
