@@ -259,9 +259,13 @@ class Lowering:
         shapes = [self._lower(each).shape[:n_batch] for each in node.inputs]
         kept = [axis for axis in range(n_batch) if index[axis] is None]
         if any(shape[axis] != 1 for shape in shapes for axis in kept):
-            if all(each is None for each in index):
-                return operations.solve_for_many(core_op, [self._lower(x) for x in node.inputs])
-            return None
+            if any(each is not None for each in index):
+                return None
+            args = [self._lower(each) for each in node.inputs]
+            if type(core_op).__name__ == "Dot" and len(index) == n_batch + 2:
+                _check_broadcast([args[0].shape[:-2], args[1].shape[:-2]])
+                return operations.stacked_products(*args)
+            return operations.solve_for_many(core_op, args)
         batch = tuple(np.zeros(1, int) if each is None else each for each in index[:n_batch])
         core = index[n_batch:]
         if type(core_op).__name__ == "Dot" and len(core) == 2:

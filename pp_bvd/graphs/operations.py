@@ -10,6 +10,7 @@ import numpy as np
 import pytensor
 from pytensor import scalar as ps
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Apply
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.scan.op import Scan
@@ -132,6 +133,12 @@ def solve_for_many(op: Any, args: Sequence[Expr]) -> Expr | None:
     return apply(partial(_along_last_axis, kernel), *args, shape=args[1].shape)
 
 
+def stacked_products(a: Expr, b: Expr) -> Expr:
+    """Products of stacks of matrices, of which ``einsum`` is made."""
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return apply(partial(kernels.stacked, np.matmul), a, b, shape=shape)
+
+
 def _along_last_axis(solve: Callable[..., Array], matrix: Array, b: Array) -> Array:
     return np.moveaxis(solve(matrix.reshape(matrix.shape[-5:]), np.moveaxis(b, -4, 0)), 0, -4)
 
@@ -163,7 +170,8 @@ class Looped:
             var.type.make_constant(fixed[k]) if k in fixed else next(free)
             for k, var in enumerate(node.inputs)
         ]
-        self._output = node.clone_with_new_inputs(inputs, strict=False).outputs[output]
+        # Inside an OpFromGraph, PyMC 6 has frozen nodes, which cannot be cloned.
+        self._output = Apply(node.op, inputs, [x.type() for x in node.outputs]).outputs[output]
         self._function: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
