@@ -16,6 +16,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.scan.op import Scan
 
 from pp_bvd.expressions import NODE, Array, Expr, apply, elementwise, kernels
+from pp_bvd.graphs.precision import FINITE_BESSEL
 
 _BY_NAME: dict[str, Callable[..., Array]] = {
     "Softplus": kernels.softplus,
@@ -34,7 +35,10 @@ def rewritten(graph: Any, *stages: str) -> Any:
     with pytensor.config.change_flags(cxx=""):
         # On PyMC 5, this rewrite never settles on the gradient of a TruncatedNormal.
         endless = ["local_zero_div"]
-        return rewrite_graph(clone_replace(graph), include=stages, exclude=endless, clone=False)
+        last = FINITE_BESSEL if "stabilize" in stages else None
+        return rewrite_graph(
+            clone_replace(graph), include=stages, custom_rewrite=last, exclude=endless, clone=False
+        )
 
 
 def ufunc_of(scalar_op: Any) -> Callable[..., Array]:
