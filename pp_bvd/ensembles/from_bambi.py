@@ -76,11 +76,17 @@ def from_bambi(
     tree: xr.DataTree, model: Any, var_name: str | None, draws: Draws, new_data: Any, seed: Any
 ) -> Ensemble:
     model = built(model)
+    term = _response_term(model)
+    if term.is_weighted:
+        raise ValueError(
+            f"{term.name!r} scales each row's log density, so that it no longer integrates to one. "
+            "Pass the same Bambi model without `weighted`; the same trace fits it, and each row "
+            "then counts once."
+        )
     if new_data is not None:
         return _on_new_rows(group(tree, "posterior"), model, var_name, draws, new_data, seed)
     tree = tree.copy()
     tree["posterior"] = as_in_graph(group(tree, "posterior"), model)
-    term = _response_term(model)
     if (term.is_censored or term.is_truncated) and "log_likelihood" in tree.children:
         # Bambi computes this group as if the response had no bounds.
         del tree["log_likelihood"]
