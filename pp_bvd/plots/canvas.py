@@ -17,6 +17,7 @@ from pp_bvd.plots.axes import Axis
 
 _BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
 _FRAME = ("title", "xlabel", "ylabel", "legend")
+_TICK_POINTS = 10
 # Positions in ArviZ's cycles, whose names differ between backends.
 DASHED, DOTTED, TRIANGLE, DIAMOND = "C1", "C2", "triangle", "diamond"
 _MARKERS = {"matplotlib": {TRIANGLE: "^", DIAMOND: "D"}, "plotly": {TRIANGLE: "triangle-up"}}
@@ -50,10 +51,12 @@ class Canvas:
         )
         self._layers: dict[str, dict[int, list[Callable[..., Any]]]] = {}
         self._legend: dict[str, dict[str, Any]] = {}
+        self._own_size = False
         if plot_collection is None:
             backend = one_of("backend", backend or rcParams["plot.backend"], _BACKENDS)
             own = dict(pc_kwargs.get("figure_kwargs", {}))
-            if "figsize" not in own:
+            self._own_size = "figsize" not in own
+            if self._own_size:
                 own |= {"figsize": tuple(map(int, size)), "figsize_units": "dots"}
                 if backend == "matplotlib":
                     own |= {"figsize": (size[0] / 100, size[1] / 100), "figsize_units": "inches"}
@@ -152,12 +155,22 @@ class Canvas:
             if axis.limits is not None:
                 self.add(f"{letter}lim", panel, f"{letter}lim", tuple(map(float, axis.limits)))
 
+    def shrink_ticks(self) -> None:
+        """Narrow panels are sized for Matplotlib's own tick labels, and ArviZ's are larger."""
+        if self.backend != "matplotlib" or not self._own_size:
+            return
+        from matplotlib import font_manager, rcParams
+
+        size = font_manager.FontProperties(size=rcParams["xtick.labelsize"]).get_size_in_points()
+        for target in self.collection.viz["plot"].values.flat:
+            target.tick_params(labelsize=min(size, _TICK_POINTS))
+
     def plain(self, text: str) -> str:
         """Users' text stays text: each backend would read some of it as markup."""
         if self.backend == "matplotlib":
             return text.replace("$", r"\$")
         if self.backend == "plotly":
-            return html.escape(text, quote=False).replace("$", "&#36;")
+            return html.escape(text, quote=False).replace("$", "&#36;").replace("\n", "<br>")
         return re.sub(r"(\$(?=\$)|\\(?=[\[(]))", "\\1\N{ZERO WIDTH SPACE}", text)
 
     def finish(self) -> Any:

@@ -1,5 +1,6 @@
 """What does the prior do to each coefficient?"""
 
+import textwrap
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from pp_bvd.ensembles.traces import listed
 from pp_bvd.expressions import Array
 from pp_bvd.plots.axes import Axis, padded
 from pp_bvd.plots.canvas import Canvas
-from pp_bvd.plots.style import COLORS, shortened
+from pp_bvd.plots.style import COLORS
 from pp_bvd.plots.tradeoff import along_candidates, mark_choices
 
 _VISUALS = ("estimate", "band", "zero", "truth", "reference", "all", "best", "best_within_se")
@@ -92,6 +93,8 @@ def plot_shrinkage(
     size = (140 + max(250 * columns, 460), 130 + 190 * -(-count // columns) + 120 * (count <= 4))
     options = (plot_collection, backend, visuals, pc_kwargs)
     canvas = Canvas(["all"] * overview + shown, _VISUALS, size, *options, col_wrap=columns)
+    if columns > 1:
+        canvas.shrink_ticks()
     if overview:
         moving = wide["estimate"].to_numpy().T
         canvas.lines(
@@ -118,7 +121,7 @@ def plot_shrinkage(
         limits = padded([0, *np.ravel(drawn)], 0.07, 0.07)
         canvas.frame(
             panel,
-            shortened(title),
+            textwrap.fill(title, 22 if columns > 1 else 44, max_lines=3, placeholder="…"),
             own_x,
             Axis("" if panel % columns else "estimate", limits=limits),
         )
