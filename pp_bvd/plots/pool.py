@@ -1,11 +1,13 @@
 """What is the average model?"""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import stats
 
 from pp_bvd.analysis.log_pool import LogPool
 from pp_bvd.analysis.report import number
@@ -16,7 +18,7 @@ from pp_bvd.plots.canvas import DASHED, DOTTED, Canvas
 from pp_bvd.plots.style import COLORS, shortened
 
 _VISUALS = ("members", "log_pool", "linear_pool", "observed", "band")
-_MOST_PANELS, _MOST_STEMS, _GRID, _BAND_ROWS = 12, 40, 300, 600
+_MOST_PANELS, _MOST_STEMS, _GRID, _BAND_ROWS, _KNOTS = 12, 40, 300, 600, 40
 _CLASS_FAMILIES, _MOST_CLASSES = ("Categorical", "OrderedLogistic", "OrderedProbit"), 8
 _LOG_POOL: dict[str, Any] = {"color": COLORS["average"], "width": 2.5, "label": "log pool"}
 _LINEAR_POOL = {
@@ -50,7 +52,8 @@ def plot_pool(
     x : str or array_like, optional
         Show the pool's mean and its 50% and 90% bands along this covariate instead: a value for
         each observation, or the name of a coordinate. Where other predictors move the pool too,
-        neighbouring rows are averaged. Classes get a line each, for their probability.
+        neighbouring rows are averaged. Classes get a line each, for their probability. Von Mises
+        angles get their mean direction, and bands that wrap around.
     n_members : int, default 30
         How many members to draw.
     coords : dict, optional
@@ -89,6 +92,7 @@ def plot_pool(
     if x is not None:
         values, name = inputs.by_row(x, pool.rows, xr.Dataset(), "x")
         draw = _classes_along if pool.family in _CLASS_FAMILIES and pool.params else _along
+        draw = _angles_along if pool.family == "VonMises" else draw
         return draw(pool, chosen, *covariate(values[chosen], name), observed[chosen], options)
     if not np.isfinite(pool.variances[chosen]).any():
         raise ValueError("The members share no outcome in these rows, so there is no pool to draw.")
@@ -122,7 +126,9 @@ def _grid(pool: LogPool, ends: Array, observed: float, variance: float, atoms: A
         np.nanmax([high + margin, observed, *atoms]),
     )
     if pool.discrete:
-        return np.unique(np.round(np.linspace(np.floor(low) - 1, np.ceil(high) + 1, _GRID)))
+        grid = np.round(np.linspace(np.floor(low) - 1, np.ceil(high) + 1, _GRID))
+        # A coarse grid would step over a heap of zeros.
+        return np.union1d(grid, max(ends[0], np.floor(low)) + np.arange(-1, 3))
     grid = np.union1d(np.linspace(low, high, _GRID), np.linspace(ends[1], ends[2], 50))
     return grid[~np.isin(grid, atoms)]
 
@@ -173,6 +179,10 @@ def _row(
         np.r_[np.quantile(log[inside], 1 if len(y) < 100 else 0.98) if on.size else 1, 1e-300]
     )
     top = 1.15 * min(max(members[inside].max(initial=0), peak), 1.6 * peak)
+    if pool.discrete and (mass := log[inside].max(initial=0)) > top:
+        place = y[log[inside].argmax()]
+        side, text = "left" if place > y.mean() else "right", f"P({int(place)}) = {number(mass)}"
+        canvas.note("log_pool", panel, place, 0.9 * top, text, side)
     for place, mass in zip(atoms, log[at_atoms], strict=True):
         if mass > 0:
             canvas.line("log_pool", panel, [place, place], [0, 0.9 * top], **_LOG_POOL)
@@ -234,6 +244,41 @@ def _classes_along(
             canvas.points("observed", 0, shares[:, 0], shares[:, k + 1], 5, color=f"C{k}")
     label = "probability" + (" (points: observed shares)" if has_outcomes else "")
     canvas.frame(0, title, axis, Axis(label, limits=(-0.03, 1.03)))
+    return canvas.finish()
+
+
+def _angles_along(
+    pool: LogPool, chosen: Array, x: Array, axis: Axis, observed: Array, options: Any
+) -> Any:
+    """On a line, the mass that wraps around would drag the mean and the bands to the far end."""
+    canvas = Canvas(["pool"], _VISUALS, (760, 480), *options)
+    order = _ascending(x)
+    order = order[np.unique(np.linspace(0, len(order) - 1, _BAND_ROWS).astype(int))]
+    rows, which = np.unique(chosen[order], return_inverse=True)
+    # The pool is a von Mises too, so its log density at three angles fixes it.
+    angles = np.tile([-np.pi / 2, 0, np.pi / 2], (len(rows), 1))
+    below, zero, above = pool.curves(rows, angles, 1).log_pool[which].T
+    cosine, sine = zero - (above + below) / 2, (above - below) / 2
+    kappa, centre = np.hypot(cosine, sine), np.arctan2(sine, cosine)
+    # SciPy inverts each distribution on its own, which is slow, and the widths are smooth.
+    knots = np.unique(np.quantile(kappa, np.linspace(0, 1, _KNOTS)))
+    widths = [np.interp(kappa, knots, stats.vonmises.ppf(q, knots)) for q in (0.95, 0.75)]
+    curves = np.column_stack([x[order], np.cos(centre), np.sin(centre), *widths])
+    label = "the log pool's mean direction"
+    if _has_other_causes(x[order], np.unwrap(centre)):
+        curves, label = inputs.binned(x[order], curves), f"{label}, averaged over neighbours"
+    along, centre = curves[:, 0], np.unwrap(np.arctan2(curves[:, 2], curves[:, 1]))
+    turns = np.arange(np.floor(centre.min() / math.tau), np.ceil(centre.max() / math.tau) + 1)
+    copies = centre - math.tau * turns[:, None]
+    for copy in copies:
+        for width, alpha in zip(curves.T[3:], (0.15, 0.25), strict=True):
+            style = {"color": COLORS["average"], "alpha": alpha}
+            canvas.band("band", 0, along, copy - width, copy + width, **style)
+    shown, label = inputs.thinned(x, observed), f"{label}, with 50% and 90% bands"
+    canvas.points("observed", 0, x[shown], observed[shown], color="B2", **inputs.dot_style(len(x)))
+    canvas.lines("log_pool", 0, along, copies, **_LOG_POOL | {"label": label})
+    y_axis = Axis(pool.var_name, limits=(-np.pi, np.pi))
+    canvas.frame(0, f"The average model of {pool.var_name}", axis, y_axis)
     return canvas.finish()
 
 
