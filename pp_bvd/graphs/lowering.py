@@ -150,14 +150,15 @@ class Lowering:
             split = inputs[0].ndim - 1
             left = self._lower(inputs[0], index[:split])
             return _dot(left, self._lower(inputs[1], (None, *index[split:])))
+        core = type(op.core_op).__name__ if isinstance(op, Blockwise) else name
+        if core in _MOVES and all(map(self._is_fixed, inputs[1:])):
+            return self._move(var, index)
         if isinstance(op, Blockwise):
             return self._blockwise(node, index)
         if name in _SOFTMAXES:
             return self._softmax(node, index)
         if name == "Join":
             return self._join(node, index)
-        if name in _MOVES and all(map(self._is_fixed, inputs[1:])):
-            return self._move(var, index)
         if isinstance(op, OpFromGraph):
             if node not in self._inlined:
                 outer = (partial(self._lower, each) for each in inputs)

@@ -14,6 +14,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 
 from pp_bvd.expressions import NODE, Array, Expr, apply, elementwise, kernels
 from pp_bvd.graphs.precision import FINITE_BESSEL
@@ -155,6 +156,10 @@ def softmax_gradient(axis: int | None, slope: Array, p: Array) -> Array:
 def perform(node: Any, values: Sequence[Any]) -> list[Any]:
     """Run a node's own Python implementation."""
     outputs: list[list[Any]] = [[None] for _ in node.outputs]
+    if isinstance(node.op, Blockwise):
+        # It would compile its core op, and on PyMC 5 that code misreads a scalar index.
+        node = Apply(node.op, node.inputs, [x.type() for x in node.outputs])
+        node.op.prepare_node(node, None, None, "py")
     node.op.perform(node, list(values), outputs)
     return [cell[0] for cell in outputs]
 

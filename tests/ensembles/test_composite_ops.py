@@ -37,3 +37,14 @@ def test_an_inner_op_without_a_lowering_runs_in_a_loop():
     mu = np.random.default_rng(0).normal(size=(1, 9, 3))
     result = bvd.decompose(trace_of({"mu": mu}), model=model)
     assert result.variance == pytest.approx(normal_variance(2 * np.sort(mu[0]), 1.0).sum())
+
+
+def test_interpolation_between_learned_heights_needs_no_loop(monkeypatch):
+    monkeypatch.delattr(operations, "Looped")
+    x, knots = np.linspace(-4, 4, 30), np.linspace(-3, 3, 5)
+    with pm.Model() as model:
+        pm.Normal("y", pt.interp(x, knots, pm.Normal("heights", shape=5)), 1, observed=x)
+    heights = np.random.default_rng(0).normal(size=(1, 9, 5))
+    result = bvd.decompose(trace_of({"heights": heights}), model=model)
+    means = np.array([np.interp(x, knots, each) for each in heights[0]])
+    np.testing.assert_allclose(result.pointwise["variance"], normal_variance(means, 1.0))
