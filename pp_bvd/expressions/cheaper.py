@@ -41,8 +41,7 @@ def _rewrite(fn: Any, args: tuple[Expr, ...], log: Callable[[Expr], Expr]) -> Ex
     if fn is np.multiply and args[1].fn is np.square and not args[0].varies & NODE:
         factor, (scaled,) = args[0], args[1].args
         if scaled.fn is np.multiply and not scaled.args[0].varies & (NODE | ROW):
-            scale, x = (elementwise(np.square, each) for each in scaled.args)
-            return elementwise(np.multiply, factor * scale, x)
+            return _scaled_square(factor, *scaled.args)
     if fn is np.power and args[1].varies:
         base, exponent = args
         by_logs = np.exp(exponent * log(base))
@@ -53,6 +52,11 @@ def _rewrite(fn: Any, args: tuple[Expr, ...], log: Callable[[Expr], Expr]) -> Ex
             step = partial(_gammaln_of, args[0].fn, args[0].args[0] is outcome)
             return elementwise(partial(kernels.at_distinct, step), outcome, shared)
     return None
+
+
+def _scaled_square(factor: Expr, scale: Expr, x: Expr) -> Expr:
+    """``factor * (scale * x) ** 2``, with one pass fewer over ``x``."""
+    return (factor * scale * scale) * elementwise(np.square, x)
 
 
 def _gammaln_of(combine: Any, outcome_first: bool, outcome: Any, shared: Any) -> Any:

@@ -30,7 +30,7 @@ _DISTRIBUTION_FUNCTIONS = {"Erf", "Erfc", "Erfcx", "GammaInc", "GammaIncC", "Bet
 
 
 def _operation(var: Any) -> str:
-    op = var.owner.op
+    op = getattr(var.owner.op, "core_op", var.owner.op)
     return type(getattr(op, "scalar_op", op)).__name__
 
 
@@ -79,7 +79,9 @@ def non_centred_scales(
     }
     scaled: dict[Any, set[Any]] = {}
     curves = _curves(copies, fresh)
+    # Values that have been spread over the rows, and variables that are slopes on columns of data.
     by_row: set[Any] = set()
+    slopes: set[Any] = set()
     for var in (each for node in toposort(copies) for each in node.outputs):
         moving = [each for each in _value_inputs(var) if movers.get(each)]
         if not moving:
@@ -94,7 +96,9 @@ def non_centred_scales(
         if name == "TrueDiv":
             lines = [each for each in lines if each is var.owner.inputs[0]]
         linear[var] = set().union(*(linear[each] for each in lines))
-        gathers = name.startswith("AdvancedSubtensor") or ("Dot" in name and len(moving) == 1)
+        on_data = "Dot" in name and len(moving) == 1
+        slopes |= linear[var] if on_data else set()
+        gathers = on_data or name.startswith("AdvancedSubtensor")
         if lines and (gathers or by_row.intersection(lines)):
             by_row.add(var)
         if name in _SUMS or not lines:
@@ -103,10 +107,11 @@ def non_centred_scales(
         for factor in moving:
             # Coefficients times a curve are a nonlinear regression, not scaled effects.
             if any(rv.ndim for rv in linear[base]) or all(factor.type.broadcastable):
-                shared = base in by_row or (
-                    isinstance(op, Elemwise) and any(base.type.broadcastable)
-                )
-                for scale in movers[factor] - movers[base] - (curves[factor] if shared else set()):
+                shared = isinstance(op, Elemwise) and any(base.type.broadcastable)
+                shapes = curves[factor] if shared or base in by_row else set()
+                # Nor are the weights of a hidden layer a scale.
+                shapes = shapes | slopes if "Dot" in name else shapes
+                for scale in movers[factor] - movers[base] - shapes:
                     scaled.setdefault(scale, set()).update(linear[base])
                     movers[var].discard(scale)
     direct = set().union(*(movers.get(each, set()) for each in copies))

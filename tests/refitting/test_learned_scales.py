@@ -33,3 +33,15 @@ def test_effects_are_kept_when_there_is_one_for_each_row():
         pm.Normal("y", effect, 1, observed=TIME)
     found = bvd.refit(model, 5).posterior
     np.testing.assert_allclose(found["effect"], 2 * found["z"].values)
+
+
+def test_a_hidden_layer_is_no_scale_but_a_length_is():
+    x = np.c_[TIME, GROUP]
+    with pm.Model() as network:
+        hidden = pm.math.tanh(x @ pm.Normal("w", shape=(2, 3)))
+        pm.Normal("y", hidden @ pm.Normal("u", shape=3), 1, observed=TIME)
+    with pm.Model() as process:
+        kernel = pm.gp.cov.ExpQuad(2, pm.math.exp(pm.Normal("length", shape=2)))
+        pm.Normal("y", pm.gp.Latent(cov_func=kernel).prior("f", x), 1, observed=TIME)
+    assert not Problem(network).learned_scales
+    assert [rv.name for rv in Problem(process).learned_scales] == ["length"]
