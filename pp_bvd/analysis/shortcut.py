@@ -8,6 +8,7 @@ import numpy as np
 
 from pp_bvd.ensembles.agreement import probe, projections_agree
 from pp_bvd.ensembles.blocks import Block, Tally
+from pp_bvd.expressions import Array
 from pp_bvd.pooling.closed_forms import ClosedForm
 
 # How many times larger than their sum the terms of a variance may be.
@@ -25,9 +26,8 @@ def tally_expanded(family: ClosedForm, block: Block, n_members: int) -> Tally | 
     scale = np.broadcast_to(found.scale, n_members)
     weights = np.stack([np.full(n_members, 1 / n_members), probe(n_members)], 1)
     pulls = weights * scale[:, None]
-    moments = np.stack(
-        [np.tile(pulls.sum(0), (n_rows, 1)), found.step.dot(pulls), found.bend.dot(pulls)]
-    )
+    sums = [_products(pulls.T, each.T).T for each in (found.step, found.bend)]
+    moments = np.stack([np.tile(pulls.sum(0), (n_rows, 1)), *sums])
     factors, totals, extras = {}, {}, {}
     for name, term in (("variance", found.divergence), ("error", found.loss)):
         factors[name] = np.array([np.broadcast_to(np.ravel(x), n_rows) for x in term.factors])
@@ -41,9 +41,15 @@ def tally_expanded(family: ClosedForm, block: Block, n_members: int) -> Tally | 
     if "stored" in block and not projections_agree(-projection, block["stored"][0]):
         return None
     level, slope, curve = np.stack(list(factors.values()), 1)
-    influences = scale * (level.sum(1)[:, None] + slope.dot(found.step) + curve.dot(found.bend))
+    influences = _products(slope, found.step) + _products(curve, found.bend)
+    influences = scale * (influences + level.sum(1)[:, None])
     members = {name: x + n_rows * extras[name] for name, x in zip(factors, influences, strict=True)}
     return Tally(
         {"variance": variance, "error": error, "bias_plus_noise": error - variance},
         members | {f"{name}_sampling": np.zeros(()) for name in factors},
     )
+
+
+def _products(few: Array, matrix: Array) -> Array:
+    """``few @ matrix``. One vector at a time is twice as fast, since BLAS then copies nothing."""
+    return np.stack([each.dot(matrix) for each in np.ascontiguousarray(few)])

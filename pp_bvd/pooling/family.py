@@ -28,7 +28,7 @@ class Family(ABC):
     discrete = False
     event_ndim = 0
     # Rows times members in a block. The integrator needs many rows to spread its overhead over.
-    block_cells = 2**20
+    block_cells = 3 * 2**18
     block_rows = 256
 
     @abstractmethod

@@ -18,6 +18,8 @@ from pp_bvd.pooling.weights import Params, average, heaviest, of_members
 class Normal(ClosedForm):
     """Parameters: the mean, half the precision, and the log density at the mean."""
 
+    # Its arithmetic is so cheap that the interpreter would weigh on smaller blocks.
+    block_cells = 2**19
     signatures: ClassVar[Any] = (("mu", "sigma"), ("mu", "tau"))
 
     def parametrize(self, given: dict[str, Any]) -> list[Expr]:

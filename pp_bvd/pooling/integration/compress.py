@@ -276,6 +276,8 @@ def _score(
 def _largest(values: Array, count: int) -> Array:
     """The position of the largest value in each of ``count`` stretches, largest first."""
     width = -(-values.shape[1] // count)
-    starts = np.minimum(np.arange(count) * width, values.shape[1] - width)
-    best = np.stack([values[:, start : start + width].argmax(1) for start in starts], 1) + starts
+    padded = np.zeros((len(values), count * width), values.dtype)
+    padded[:, : values.shape[1]] = values
+    best = padded.reshape(-1, count, width).argmax(2) + width * np.arange(count)
+    best = np.minimum(best, values.shape[1] - 1)
     return np.take_along_axis(best, np.argsort(-np.take_along_axis(values, best, 1), 1), 1)

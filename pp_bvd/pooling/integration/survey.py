@@ -181,6 +181,9 @@ def first_panels(found: Survey, depth: float, linear: bool = False) -> Panels:
         flat = np.abs(logp - np.take_along_axis(logp, felt.argmax(1)[:, None], 1)) < 0.3
         plain = np.logical_and.accumulate(flat | ~felt, 1) & (rungs <= peak[:, None])
         inner = np.where(plain, distance, distance[:, :1]).max(1, keepdims=True)
+        # It takes in the sliver that would lie between it and the next edge.
+        slivers = np.where(scale * _EDGES < np.minimum(2 * inner, scale), scale * _EDGES, 0)
+        inner = np.maximum(inner, np.minimum(slivers.max(1, keepdims=True), outer))
         edges = np.hstack([np.clip(scale * _EDGES, inner, outer), outer])
     near = np.hstack([np.zeros((len(edges), 1)), edges[:, :-1]])
     side, step = np.nonzero((edges > near) & np.isfinite(top))
