@@ -24,16 +24,16 @@ def tally_expanded(family: ClosedForm, block: Block, n_members: int) -> Tally | 
     if (found := family.expand(params, y)) is None:
         return None
     scale = np.broadcast_to(found.scale, n_members)
-    weights = np.stack([np.full(n_members, 1 / n_members), probe(n_members)], 1)
-    pulls = weights * scale[:, None]
-    sums = [_products(pulls.T, each.T).T for each in (found.step, found.bend)]
-    moments = np.stack([np.tile(pulls.sum(0), (n_rows, 1)), *sums])
+    weights = np.stack([np.full(n_members, 1 / n_members), probe(n_members)])
+    pulls = weights * scale
+    sums = [_products(pulls, each.T).T for each in (found.step, found.bend)]
+    moments = np.stack([np.broadcast_to(pulls.sum(1), (n_rows, 2)), *sums])
     factors, totals, extras = {}, {}, {}
     for name, term in (("variance", found.divergence), ("error", found.loss)):
         factors[name] = np.array([np.broadcast_to(np.ravel(x), n_rows) for x in term.factors])
         extras[name] = np.broadcast_to(term.by_member, n_members)
-        totals[name] = (factors[name][..., None] * moments).sum(0) + extras[name] @ weights
-        totals[name] += np.reshape(term.by_row, (-1, 1)) * weights.sum(0)
+        totals[name] = (factors[name][..., None] * moments).sum(0) + weights @ extras[name]
+        totals[name] += np.reshape(term.by_row, (-1, 1)) * weights.sum(1)
     variance, (error, projection) = totals["variance"][:, 0], totals["error"].T
     size = np.abs(factors["variance"] * moments[..., 0]).sum(0)
     if not (np.isfinite(error).all() and (size <= _CANCELLATION * variance).all()):

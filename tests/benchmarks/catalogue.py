@@ -15,7 +15,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from pooling.catalogue import CATALOGUE
 from pooling.dense_grid import members
 
-SIZES, N_DRAWS = (50, 5000), 4000
+SIZES, N_DRAWS = (50, 5000, 50_000), 4000
 
 
 def main(names=CATALOGUE):
