@@ -190,8 +190,8 @@ class Lowering:
             slope, p = (self._lower(each) for each in node.inputs)
             return elementwise(partial(operations.softmax_gradient, node.op.axis), slope, p)
         if name == "CumOp" and node.op.axis is not None:
-            fn = partial(np.cumsum if node.op.mode == "add" else np.cumprod, axis=node.op.axis)
-            return apply(fn, *args, shape=args[0].shape)
+            running: Any = np.cumsum if node.op.mode == "add" else np.cumprod
+            return apply(partial(running, axis=node.op.axis), *args, shape=args[0].shape)
         if kernel := operations.linear_algebra(node.op):
             args = [self._lower(each) for each in node.inputs]
             return apply(kernel, *args, shape=args[-1].shape)

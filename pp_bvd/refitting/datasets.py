@@ -31,7 +31,7 @@ def batch_size(cells: int) -> int:
 def digest(*arrays: Array) -> str:
     summary = hashlib.sha256()
     for each in arrays:
-        summary.update(np.ascontiguousarray(each))
+        summary.update(np.ascontiguousarray(each).tobytes())
     return summary.hexdigest()[:32]
 
 
