@@ -215,6 +215,24 @@ def _ascending(x: Array) -> Array:
     return np.argsort(x, kind="stable")[: np.isfinite(x).sum()]
 
 
+def _band_rows(x: Array) -> Array:
+    """Enough rows to draw a curve, evenly spaced in the order of the covariate."""
+    order = _ascending(x)
+    return order[np.unique(np.linspace(0, len(order) - 1, _BAND_ROWS).astype(int))]
+
+
+def _smoothed(curves: Array, centre: Array, label: str) -> tuple[Array, str]:
+    """The covariate is the first column of ``curves``."""
+    if _has_other_causes(curves[:, 0], centre):
+        return inputs.binned(curves[:, 0], curves), f"{label}, averaged over neighbours"
+    return curves, label
+
+
+def _draw_outcomes(canvas: Canvas, x: Array, observed: Array) -> None:
+    shown = inputs.thinned(x, observed)
+    canvas.points("observed", 0, x[shown], observed[shown], color="B2", **inputs.dot_style(len(x)))
+
+
 def _has_other_causes(x: Array, curve: Array) -> bool:
     """Ties, or a curve that zigzags, show that the rows differ in more than this covariate."""
     travel = np.abs(np.diff(curve))
@@ -252,8 +270,7 @@ def _angles_along(
 ) -> Any:
     """On a line, the mass that wraps around would drag the mean and the bands to the far end."""
     canvas = Canvas(["pool"], _VISUALS, (760, 480), *options)
-    order = _ascending(x)
-    order = order[np.unique(np.linspace(0, len(order) - 1, _BAND_ROWS).astype(int))]
+    order = _band_rows(x)
     rows, which = np.unique(chosen[order], return_inverse=True)
     # The pool is a von Mises too, so its log density at three angles fixes it.
     angles = np.tile([-np.pi / 2, 0, np.pi / 2], (len(rows), 1))
@@ -264,9 +281,7 @@ def _angles_along(
     knots = np.unique(np.quantile(kappa, np.linspace(0, 1, _KNOTS)))
     widths = [np.interp(kappa, knots, stats.vonmises.ppf(q, knots)) for q in (0.95, 0.75)]
     curves = np.column_stack([x[order], np.cos(centre), np.sin(centre), *widths])
-    label = "the log pool's mean direction"
-    if _has_other_causes(x[order], np.unwrap(centre)):
-        curves, label = inputs.binned(x[order], curves), f"{label}, averaged over neighbours"
+    curves, label = _smoothed(curves, np.unwrap(centre), "the log pool's mean direction")
     along, centre = curves[:, 0], np.unwrap(np.arctan2(curves[:, 2], curves[:, 1]))
     turns = np.arange(np.floor(centre.min() / math.tau), np.ceil(centre.max() / math.tau) + 1)
     copies = centre - math.tau * turns[:, None]
@@ -274,8 +289,8 @@ def _angles_along(
         for width, alpha in zip(curves.T[3:], (0.15, 0.25), strict=True):
             style = {"color": COLORS["average"], "alpha": alpha}
             canvas.band("band", 0, along, copy - width, copy + width, **style)
-    shown, label = inputs.thinned(x, observed), f"{label}, with 50% and 90% bands"
-    canvas.points("observed", 0, x[shown], observed[shown], color="B2", **inputs.dot_style(len(x)))
+    label += ", with 50% and 90% bands"
+    _draw_outcomes(canvas, x, observed)
     canvas.lines("log_pool", 0, along, copies, **_LOG_POOL | {"label": label})
     y_axis = Axis(pool.var_name, limits=(-np.pi, np.pi))
     canvas.frame(0, f"The average model of {pool.var_name}", axis, y_axis)
@@ -286,19 +301,15 @@ def _along(
     pool: LogPool, chosen: Array, x: Array, axis: Axis, observed: Array, options: Any
 ) -> Any:
     canvas = Canvas(["pool"], _VISUALS, (760, 480), *options)
-    order = _ascending(x)
-    order = order[np.unique(np.linspace(0, len(order) - 1, _BAND_ROWS).astype(int))]
+    order = _band_rows(x)
     mean, ends = pool.outline(chosen[order], np.array([0.05, 0.25, 0.5, 0.75, 0.95]))
     centre, name = (mean, "mean") if np.isfinite(mean).all() else (ends[:, 2], "median")
-    curves, shown = np.c_[x[order], centre, ends], inputs.thinned(x, observed)
-    label = f"the log pool's {name}"
-    if _has_other_causes(x[order], centre):
-        curves, label = inputs.binned(x[order], curves), f"{label}, averaged over neighbours"
+    curves, label = _smoothed(np.c_[x[order], centre, ends], centre, f"the log pool's {name}")
     if pool.family != "Bernoulli":
         label += ", with 50% and 90% bands"
         for low, high, alpha in ((2, 6, 0.15), (3, 5, 0.25)):
             canvas.band("band", 0, *curves.T[[0, low, high]], color=COLORS["average"], alpha=alpha)
-    canvas.points("observed", 0, x[shown], observed[shown], color="B2", **inputs.dot_style(len(x)))
+    _draw_outcomes(canvas, x, observed)
     canvas.line("log_pool", 0, curves[:, 0], curves[:, 1], **_LOG_POOL | {"label": label})
     canvas.frame(0, f"The average model of {pool.var_name}", axis, Axis(pool.var_name))
     return canvas.finish()

@@ -69,14 +69,16 @@ class Run:
         self.fit = fit
         self._check_size(int(self.options.n or 1))
         self.datasets = self._datasets(fit)
-        self.fitters: list[Fitter] = []
-        for problem in self._problems:
-            if isinstance(self.datasets, Supplied):
-                Supplied(problem, self.options.datasets[:1])
-            density = Density(problem, self.datasets.replaced)
-            if isinstance(self.datasets, Supplied):
-                self.datasets.check_fit(density)
-            self.fitters.append(self._fitter(density))
+        self.fitters = [self._fitter(self._density(problem)) for problem in self._problems]
+
+    def _density(self, problem: Problem) -> Density:
+        if not isinstance(self.datasets, Supplied):
+            return Density(problem, self.datasets.replaced)
+        # Each model must have the arrays that the data sets name.
+        Supplied(problem, self.options.datasets[:1])
+        density = Density(problem, self.datasets.replaced)
+        self.datasets.check_fit(density)
+        return density
 
     def _fitter(self, density: Density) -> Fitter:
         if self.fit == "map":

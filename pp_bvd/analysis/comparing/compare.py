@@ -107,9 +107,9 @@ def compare(
 
 
 def _true(truth: Any, tree: xr.DataTree, model: Any, ensemble: Ensemble) -> Likelihood | None:
-    record = Record.of(tree, ensemble.draws)
     if truth is None:
         return None
+    record = Record.of(tree, ensemble.draws)
     if record is None or record.in_bag is not None:
         raise ValueError("`truth` is for refits on simulated or supplied data sets.")
     from pp_bvd.ensembles.truth import true_likelihood
