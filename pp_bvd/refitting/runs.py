@@ -67,7 +67,6 @@ class Run:
 
     def _prepare(self, fit: str) -> None:
         self.fit = fit
-        self._check_size(int(self.options.n or 1))
         self.datasets = self._datasets(fit)
         self.fitters = [self._fitter(self._density(problem)) for problem in self._problems]
 
@@ -89,10 +88,11 @@ class Run:
 
     def _datasets(self, fit: str) -> DataSets:
         options, first = self.options, self._problems[0]
-        if options.datasets is not None:
-            return Supplied(first, options.datasets)
         kind = self._resample if options.simulate_from is None else "simulated"
         count = int(options.n or (_MAP_COUNT if fit == "map" else _NUTS_COUNTS[kind]))
+        self._check_size(count)
+        if options.datasets is not None:
+            return Supplied(first, options.datasets)
         if options.simulate_from is not None:
             return Simulated(self.source, options.simulate_from, count, self._seed)
         return Resampled(first, kind, options.groups, options.block_length, count, self._seed)

@@ -144,3 +144,13 @@ def test_data_sets_of_another_length_than_a_fixed_outcome(name, dims):
     ours, theirs = (bvd.refit(build(*own), datasets=sets) for own in ((x, y), (new_x, new_y)))
     for each in ("beta", "s"):
         np.testing.assert_allclose(ours.posterior[each], theirs.posterior[each], atol=1e-6)
+
+
+def test_groups_of_a_shuffled_bambi_frame():
+    bambi = pytest.importorskip("bambi")
+    x, y = data()
+    frame = pd.DataFrame({"x": x[:, 0], "y": y, "site": np.arange(60) // 5})
+    frame = frame.sample(frac=1, random_state=0)
+    model = bambi.Model("y ~ x", frame)
+    for groups in ("site", frame["site"], frame["site"].sort_index()):
+        assert is_whole(bvd.refit(model, 20, groups=groups), frame["site"])
