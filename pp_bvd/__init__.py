@@ -2,14 +2,13 @@
 
 from importlib.metadata import version
 
-from pp_bvd.analysis.comparing.compare import compare
-from pp_bvd.analysis.comparing.compare_priors import compare_priors, shrinkage_path
-from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
-from pp_bvd.analysis.decompose import decompose
-from pp_bvd.analysis.decomposition import Decomposition
-from pp_bvd.analysis.log_pool import LogPool, log_pool
-from pp_bvd.analysis.parameters import decompose_parameters
-from pp_bvd.ensembles.from_arrays import from_predictions
+from pp_bvd.comparing.compare import compare
+from pp_bvd.comparing.compare_priors import compare_priors, shrinkage_path
+from pp_bvd.comparing.prior_comparison import PriorComparison
+from pp_bvd.decomposing.decompose import decompose
+from pp_bvd.decomposing.decomposition import Decomposition
+from pp_bvd.decomposing.log_pool import LogPool, log_pool
+from pp_bvd.decomposing.parameters import decompose_parameters
 from pp_bvd.plots.compare import plot_compare
 from pp_bvd.plots.decomposition import plot_decomposition
 from pp_bvd.plots.pointwise import plot_pointwise
@@ -17,6 +16,7 @@ from pp_bvd.plots.pool import plot_pool
 from pp_bvd.plots.shrinkage import plot_shrinkage
 from pp_bvd.plots.tradeoff import plot_tradeoff
 from pp_bvd.refitting.refit import refit
+from pp_bvd.sources.from_arrays import from_predictions
 
 __version__ = version("pp_bvd")
 __all__ = [

@@ -1,12 +1,40 @@
 """Checks of arguments that several stages share."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable
+
+import numpy as np
 
 
-def one_of(name: str, value: Any, options: Collection[str]) -> str:
+def one_of(name: str, value: object, options: Collection[str]) -> str:
     """The option that ``value`` names, whatever its letter case."""
     key = str(value).lower().replace("-", "_")
     if key not in options:
         raise ValueError(f"`{name}` must be one of {', '.join(map(repr, options))}, not {value!r}.")
     return key
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    shown = [repr(each.item() if isinstance(each, np.generic) else each) for each in names]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def choose_outcome(var_name: str | None, names: Collection[Hashable], where: str) -> str:
+    if var_name is None and len(names) == 1:
+        return str(next(iter(names)))
+    if var_name is None:
+        raise ValueError(
+            f"{where} has several outcomes: {listed(names, 30)}. Choose one with `var_name`."
+        )
+    if var_name not in names:
+        raise ValueError(f"{where} has no outcome {var_name!r}. It has {listed(names, 30)}.")
+    return var_name
+
+
+def one_name(var_name: object) -> str | None:
+    """ArviZ takes lists of names, so a list of one is a likely way to give it."""
+    if isinstance(var_name, list | tuple):
+        if len(var_name) != 1:
+            raise ValueError(f"`var_name` takes one outcome at a time, not {var_name!r}.")
+        (var_name,) = var_name
+    return None if var_name is None else str(getattr(var_name, "name", var_name))

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import pp_bvd as bvd
-from pp_bvd.analysis import report
-from pp_bvd.analysis.decompose import count_high_k
-from pp_bvd.analysis.kinds import SPLITS
+from pp_bvd.decomposing.decompose import count_high_k
+from pp_bvd.io import report
+from pp_bvd.scoring.kinds import SPLITS
 
 # The library's messages speak of Python arguments. These say the same for a shell.
 _HINTS = {

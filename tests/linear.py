@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 
+from pp_bvd.model.view import ModelView
 from pp_bvd.refitting.options import Options
 from pp_bvd.refitting.problem import Problem
 from pp_bvd.refitting.runs import Run
@@ -48,7 +49,7 @@ def grouped(centred=False, n_groups=12, each=6, seed=0):
 
 def counts_of(model, n, seed, **options):
     """How often each refit saw each row, as (refits, rows)."""
-    datasets = Run([Problem(model)], Options(n, random_seed=seed, **options)).datasets
+    datasets = Run([Problem(ModelView(model))], Options(n, random_seed=seed, **options)).datasets
     (weights,) = datasets.take(np.arange(n)).values()
     return weights.T.astype(int)
 

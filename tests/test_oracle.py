@@ -7,7 +7,7 @@ from helpers import trace_of
 from oracle.models import build
 
 import pp_bvd as bvd
-from pp_bvd.pooling.closed_forms import FAMILIES, ClosedForm
+from pp_bvd.families import FAMILIES, ClosedForm
 
 CASES = json.loads((Path(__file__).parent / "oracle" / "cases.json").read_text())
 PLAIN = [

@@ -1,4 +1,5 @@
-"""Read PyMC's graphs as expressions, so that nothing has to be compiled.
+"""Rewrites of PyTensor graphs. PyTensor owns what a graph means, and evaluates it.
 
-Importing a module of this package imports PyMC.
+A likelihood goes through `simplify`, `one_row`, `cheaper` and `staging`, and ends as `Batched`
+functions on PyTensor's Python linker. Importing a module of this package imports PyMC.
 """

@@ -1,18 +1,22 @@
 """Free a graph from the number of rows that its model was built with."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.shape import SpecifyShape
 
 
-def of_any_length(graphs: list[Any], data: list[Any]) -> list[Any]:
-    """PyMC pins outcomes to their first length, and rewrites would count that many rows."""
-    new = {var: var for var in data}
-    for node in toposort(graphs) if data else ():
+def of_any_length(graphs: list[Variable], data: Mapping[Variable, Variable]) -> list[Variable]:
+    """PyMC pins outcomes to their first length, and rewrites would count that many rows.
+
+    ``data`` maps each array whose length is free to what takes its place, which may be itself.
+    """
+    new = dict(data)
+    for node in toposort(graphs, blockers=data) if data else ():
         if any(each in new for each in node.inputs):
             inputs = [new.get(each, each) for each in node.inputs]
             if isinstance(node.op, SpecifyShape):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
 from pp_bvd.plots.style import shortened
 
 _MOST_TICKS = 7

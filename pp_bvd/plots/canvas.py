@@ -11,8 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pp_bvd.arguments import one_of
-from pp_bvd.ensembles.traces import listed
+from pp_bvd.arguments import listed, one_of
 from pp_bvd.plots.axes import Axis
 
 _BACKENDS = ("matplotlib", "plotly", "bokeh", "none")

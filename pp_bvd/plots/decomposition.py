@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pp_bvd.analysis.decomposition import Decomposition
-from pp_bvd.analysis.report import EVALUATIONS, number
-from pp_bvd.analysis.uncertainty import standard_error
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
+from pp_bvd.decomposing.decomposition import Decomposition
+from pp_bvd.io.report import EVALUATIONS, number
 from pp_bvd.plots import inputs
 from pp_bvd.plots.axes import Axis, listing, padded
 from pp_bvd.plots.canvas import DOTTED, Canvas
 from pp_bvd.plots.style import COLORS, name_of, shortened, unit_of
+from pp_bvd.scoring.estimate import standard_error
 
 _VISUALS = ("bar", "error_bar", "value", "reference", "point")
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.analysis.decomposition import Decomposition
-from pp_bvd.ensembles.labels import Rows
-from pp_bvd.ensembles.traces import as_tree, group, listed
-from pp_bvd.expressions import Array
+from pp_bvd.arguments import listed
+from pp_bvd.arrays import Array
+from pp_bvd.decomposing.decomposition import Decomposition
+from pp_bvd.io.traces import as_tree, group
+from pp_bvd.labels.rows import Rows
 
 
 def as_decomposition(result: Any) -> tuple[Decomposition, xr.Dataset]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pp_bvd.analysis.report import EVALUATIONS
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
+from pp_bvd.io.report import EVALUATIONS
 from pp_bvd.plots import inputs
 from pp_bvd.plots.axes import Axis, covariate, logarithmic, padded
 from pp_bvd.plots.canvas import DIAMOND, DOTTED, TRIANGLE, Canvas

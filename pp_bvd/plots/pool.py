@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from pp_bvd.analysis.log_pool import LogPool
-from pp_bvd.analysis.report import number
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
+from pp_bvd.decomposing.log_pool import LogPool
+from pp_bvd.families.categorical import Categorical
+from pp_bvd.io.report import number
 from pp_bvd.plots import inputs
 from pp_bvd.plots.axes import Axis, covariate, padded
 from pp_bvd.plots.canvas import DASHED, DOTTED, Canvas
@@ -91,8 +92,8 @@ def plot_pool(
         observed = values if len(values) == pool.rows.count else values[pool.rows.cells]
     if x is not None:
         values, name = inputs.by_row(x, pool.rows, xr.Dataset(), "x")
-        draw = _classes_along if pool.family in _CLASS_FAMILIES and pool.params else _along
-        draw = _angles_along if pool.family == "VonMises" else draw
+        draw = _classes_along if isinstance(pool.traits, Categorical) and pool.params else _along
+        draw = _angles_along if pool.traits.circular else draw
         return draw(pool, chosen, *covariate(values[chosen], name), observed[chosen], options)
     if not np.isfinite(pool.variances[chosen]).any():
         raise ValueError("The members share no outcome in these rows, so there is no pool to draw.")
@@ -305,7 +306,7 @@ def _along(
     mean, ends = pool.outline(chosen[order], np.array([0.05, 0.25, 0.5, 0.75, 0.95]))
     centre, name = (mean, "mean") if np.isfinite(mean).all() else (ends[:, 2], "median")
     curves, label = _smoothed(np.c_[x[order], centre, ends], centre, f"the log pool's {name}")
-    if pool.family != "Bernoulli":
+    if not pool.traits.of_classes:
         label += ", with 50% and 90% bands"
         for low, high, alpha in ((2, 6, 0.15), (3, 5, 0.25)):
             canvas.band("band", 0, *curves.T[[0, low, high]], color=COLORS["average"], alpha=alpha)

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
-from pp_bvd.analysis.parameters import parameter_names
-from pp_bvd.ensembles.traces import listed
-from pp_bvd.expressions import Array
+from pp_bvd.arguments import listed
+from pp_bvd.arrays import Array
+from pp_bvd.comparing.prior_comparison import PriorComparison
+from pp_bvd.decomposing.parameters import parameter_names
 from pp_bvd.plots.axes import Axis, padded
 from pp_bvd.plots.canvas import Canvas
 from pp_bvd.plots.style import COLORS

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pp_bvd.analysis.comparing.losses import PARTS
-from pp_bvd.analysis.comparing.prior_comparison import PriorComparison
-from pp_bvd.analysis.report import number
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
+from pp_bvd.comparing.prior_comparison import PriorComparison
+from pp_bvd.io.report import PARTS, number
 from pp_bvd.plots.axes import Axis, categories, logarithmic, padded, softened
 from pp_bvd.plots.canvas import DASHED, DOTTED, Canvas
 from pp_bvd.plots.compare import as_table, entries, entry_names

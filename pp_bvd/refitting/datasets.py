@@ -4,20 +4,19 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pp_bvd.ensembles.traces import listed
-from pp_bvd.ensembles.truth import true_distribution
-from pp_bvd.expressions import Array
-from pp_bvd.graphs import models
-from pp_bvd.graphs.distributions import is_discrete
-from pp_bvd.graphs.lowering import ShapeMismatchError
-from pp_bvd.refitting import structure
+from pp_bvd.arguments import listed
+from pp_bvd.arrays import Array
+from pp_bvd.graphs.rewriting import ShapeMismatchError
+from pp_bvd.model import structure
+from pp_bvd.model.families import is_discrete
 from pp_bvd.refitting.objective import Data
 from pp_bvd.refitting.problem import Problem
+from pp_bvd.sources.request import Truth
+from pp_bvd.sources.truth import true_distribution
 
 _BATCH_CELLS = 2**18
 _LARGEST_BATCH = 256
@@ -63,7 +62,7 @@ class DataSets(ABC):
 class Simulated(DataSets):
     kind = "simulated"
 
-    def __init__(self, problem: Problem, truth: Any, count: int, seed: int) -> None:
+    def __init__(self, problem: Problem, truth: Truth, count: int, seed: int) -> None:
         self.count, self._seed = count, seed
         observed = [each.rv for each in problem.outcomes.values()]
         inputs = [each for rv in observed for each in rv.owner.inputs]
@@ -73,11 +72,10 @@ class Simulated(DataSets):
         if fixed := problem.outcomes.keys() - self._outcomes.keys():
             self.notes = [f"Not simulated, because other outcomes depend on it: {listed(fixed)}."]
         self._truths = {
-            name: true_distribution(truth, problem.model, name) for name in self.replaced
+            name: true_distribution(truth, problem.view, name) for name in self.replaced
         }
         self._masked = {
-            name: each.gaps is not None
-            and (models.is_partial(each.rv) or not isinstance(truth, Mapping))
+            name: each.gaps is not None and (each.is_masked or not isinstance(truth, Mapping))
             for name, each in self._outcomes.items()
         }
         for name in self.replaced:
@@ -91,7 +89,7 @@ class Simulated(DataSets):
         return tuple((outcome.whole if self._masked[name] else outcome.values).shape)
 
     def _check(self, name: str) -> None:
-        truth, shape = self._truths[name], self._shape(name)
+        truth, shape = self._truths[name].distribution, self._shape(name)
         if is_discrete(self._outcomes[name].rv) and not is_discrete(truth.rv):
             raise ValueError(f"{name!r} is discrete, but its truth is a continuous {truth.name}.")
         rows = shape[: len(shape) - truth.event_ndim]
@@ -108,9 +106,11 @@ class Simulated(DataSets):
         data = {}
         for k, (name, outcome) in enumerate(self._outcomes.items()):
             truth, shape = self._truths[name], self._shape(name)
-            size = (len(self._batches[batch]), *shape[: len(shape) - truth.event_ndim])
+            size = (len(self._batches[batch]), *shape[: len(shape) - truth.distribution.event_ndim])
             otherwise = f"simulate {name!r} yourself and pass `datasets=`"
-            drawn = truth.draw(np.zeros(1, int), size, [self._seed, batch, k], otherwise)
+            drawn = truth.distribution.draw(
+                truth.inputs, np.zeros(1, int), size, [self._seed, batch, k], otherwise
+            )
             drawn = np.moveaxis(drawn, 0, -1)
             drawn = drawn[outcome.kept] if self._masked[name] else drawn
             data[name] = np.ascontiguousarray(drawn, outcome.values.dtype)

@@ -1,8 +1,7 @@
 """One log density for all refits: what differs between them is an input of its graph."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -10,20 +9,23 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 
-from pp_bvd.expressions import MEMBER, Array, Expr, Program, placeholder, walk
-from pp_bvd.graphs import models
+from pp_bvd.arrays import Array, Axes
+from pp_bvd.graphs.batched import Batched
 from pp_bvd.graphs.lengths import of_any_length
-from pp_bvd.graphs.lowering import ShapeMismatchError, lowering_on
-from pp_bvd.graphs.operations import rewritten
-from pp_bvd.refitting import structure
+from pp_bvd.graphs.rewriting import ShapeMismatchError, building, stabilised
+from pp_bvd.graphs.simplify import Simplifier, input_like
+from pp_bvd.model import structure
+from pp_bvd.model.self_check import CHECK_TOLERANCE, MisreadError, by_pymc
+from pp_bvd.model.variables import detach, has_dims, shape_of
 from pp_bvd.refitting.objective import (
     STRENGTH,
-    Batched,
     Data,
     Layout,
     Objective,
+    OfParameters,
     weights_key,
     with_strength,
 )
@@ -33,11 +35,12 @@ from pp_bvd.refitting.problem import Problem
 class Density:
     """``replaced`` names the outcomes and ``pm.Data`` that vary. If none does, rows get weights."""
 
+    @building()
     def __init__(self, problem: Problem, replaced: Collection[str]) -> None:
         self.problem, graph = problem, problem.graph
         self._values = dict(graph.rvs_to_values)
-        shared = models.data_variables(graph)
-        given: dict[Any, str] = {shared[name]: name for name in replaced if name in shared}
+        shared = problem.view.data
+        given: dict[Variable, str] = {shared[name]: name for name in replaced if name in shared}
         # The model's own data, as one more data set.
         self.own = {name: np.array(var.get_value()) for var, name in given.items()}
         for name, outcome in problem.outcomes.items():
@@ -54,7 +57,7 @@ class Density:
             name: pt.TensorType(_wide(v), (None,) * v.ndim)(name) for v, name in given.items()
         }
         self.inputs[STRENGTH], self.own[STRENGTH] = pt.dscalar(STRENGTH), np.ones(())
-        self._objectives: dict[Any, Objective] = {}
+        self._objectives: dict[Hashable, Objective] = {}
         self._build(weighted=not replaced)
 
     def _layout(self) -> Layout:
@@ -73,13 +76,13 @@ class Density:
             np.repeat(bounded, [x.size for x in initial]),
         )
 
-    def _in_values(self, graphs: list[Any]) -> list[Any]:
+    def _in_values(self, graphs: list[Variable]) -> list[Variable]:
         transforms = self.problem.graph.rvs_to_transforms
         return list(
             replace_rvs_by_values(graphs, rvs_to_values=self._values, rvs_to_transforms=transforms)
         )
 
-    def _on_inputs(self, graphs: list[Any]) -> list[Any]:
+    def _on_inputs(self, graphs: list[Variable]) -> list[Variable]:
         """Copies of graphs of the model's value variables, on this density's own inputs."""
         problem = self.problem
         targets = {self._values[rv]: pt.constant(x) for rv, x in problem.initial.items()}
@@ -87,9 +90,11 @@ class Density:
             self._values[rv]: x for rv, x in zip(problem.free, self.parameters, strict=True)
         }
         targets |= {var: self.inputs[name] for var, name in self._given.items()}
-        copies, fresh = models.detach(graphs, targets)
-        copies = clone_replace(copies, fresh, rebuild_strict=False)
-        return of_any_length(copies, [self.inputs[name] for name in self._given.values()])
+        copies, fresh = detach(graphs, targets)
+        own = {fresh[var]: target for var, target in targets.items()}
+        copies = clone_replace(copies, own, rebuild_strict=False)
+        data = [self.inputs[name] for name in self._given.values()]
+        return of_any_length(copies, {var: var for var in data})
 
     def _build(self, weighted: bool) -> None:
         problem, graph = self.problem, self.problem.graph
@@ -104,22 +109,30 @@ class Density:
         )
         others = [_log_prior(problem.priors[rv], rv) for rv in swapped] + list(graph.potentials)
         terms = self._on_inputs([*terms, *(self._in_values(others) if others else ())])
-        # PyMC's densities rely on these rewrites to stay finite in the tails.
-        terms = rewritten(terms, "canonicalize", "stabilize")
-        self._rows = [
-            (term, self._weights(name, term) if weighted else None)
+        self._factors = [
+            self._weights(name, term) if weighted else None
             for name, term in zip(problem.outcomes, terms, strict=False)
         ]
-        sources = [*own, *swapped, *graph.potentials]
-        self.log_prior = pt.add(
-            *(
-                term.sum() * self.inputs[STRENGTH] if source in problem.scaled else term.sum()
-                for source, term in zip(sources, terms[len(outcomes) :], strict=True)
-            ),
-            np.float64(0),
-        )
+        self._factors += [
+            self.inputs[STRENGTH] if source in problem.scaled else None
+            for source in (*own, *swapped, *graph.potentials)
+        ]
+        self._as_built, self._terms = terms, stabilised(terms)
 
-    def _weights(self, name: str, term: Any) -> Any:
+    def _totals(
+        self, terms: Sequence[Variable], guarded: bool = False
+    ) -> tuple[Variable, Variable]:
+        """The log-likelihood and the log prior. If ``guarded``, a row left out cannot be -inf."""
+        sums = []
+        for x, factor in zip(terms, self._factors, strict=True):
+            if factor is None or not factor.ndim:
+                sums.append(x.sum() if factor is None else factor * x.sum())
+            else:
+                sums.append((pt.switch(factor > 0, factor * x, 0) if guarded else factor * x).sum())
+        count = len(self.problem.outcomes)
+        return pt.add(*sums[:count], np.float64(0)), pt.add(*sums[count:], np.float64(0))
+
+    def _weights(self, name: str, term: Variable) -> Variable:
         outcome = self.problem.outcomes[name]
         if not term.ndim or outcome.n_rows < 2:
             raise ValueError(
@@ -134,7 +147,8 @@ class Density:
             weights = weights[np.nonzero(outcome.kept)[0]]
         return pt.shape_padright(weights, term.ndim - 1)
 
-    def log_posterior(self) -> Any:
+    @building()
+    def log_posterior(self) -> Variable:
         """On the unconstrained scale, for a sampler. A row left out bounds no parameter."""
         transforms = self.problem.graph.rvs_to_transforms
         jacobians = [
@@ -142,48 +156,83 @@ class Density:
             for rv in self.problem.free
             if transforms[rv] is not None
         ]
-        rows = [x if w is None else pt.switch(w > 0, w * x, 0) for x, w in self._rows]
         jacobians = self._on_inputs(self._in_values(jacobians)) if jacobians else []
-        return pt.add(self.log_prior, *(each.sum() for each in rows), *jacobians)
+        return pt.add(*self._totals(self._terms, guarded=True), *jacobians)
 
     @cached_property
-    def _differentiated(self) -> list[Any]:
+    def _differentiated(self) -> list[Variable]:
         """Minus the log likelihood and its gradients, then the same for the prior."""
-        fit = pt.add(*((x if w is None else w * x).sum() for x, w in self._rows), np.float64(0))
         outputs = []
-        for term in (fit, self.log_prior):
+        for term in self._totals(self._terms):
             slopes = pytensor.grad(-term, self.parameters, disconnected_inputs="ignore")
             outputs += [-term, *slopes]
-        return list(rewritten(outputs, "canonicalize", "stabilize"))
+        return stabilised(outputs)
 
-    def _lower(self, graphs: list[Any], shapes: Mapping[str, tuple[int, ...]]) -> Any:
-        slots = {x: placeholder(x.type.shape, MEMBER) for x in self.parameters}
-        slots |= {var: placeholder(shapes[name], MEMBER) for name, var in self.inputs.items()}
-        lower = lowering_on(slots, keep_checks=True)
-        return list(slots.values()), [lower(each) for each in graphs]
+    def _point(self, data: Mapping[str, Array], jitter: float = 0.0) -> dict[Variable, Array]:
+        """A value for each input: one data set, and parameters near the initial point."""
+        theta = self.layout.initial + np.random.default_rng(0).uniform(
+            -jitter, jitter, len(self.layout.initial)
+        )
+        parts = (x[..., 0] for x in self.layout.split(theta[:, None]))
+        point = dict(zip(self.parameters, parts, strict=True))
+        return point | {var: np.asarray(data[name], var.dtype) for name, var in self.inputs.items()}
 
-    def _batched(self, slots: list[Expr], outputs: list[Expr]) -> Batched:
-        width = max(expr.size for expr in walk([*slots, *outputs]) if expr.varies)
-        return Batched(Program(slots, outputs), self.layout, list(self.inputs), width)
+    def _simplified(
+        self, graphs: Sequence[Variable], data: Mapping[str, Array]
+    ) -> tuple[list[Variable], list[Variable]]:
+        """New inputs that are shaped like one data set, and the graphs on them."""
+        point = self._point(data)
+        inputs = {var: input_like(x) for var, x in point.items()}
+        simplify = Simplifier(
+            inputs, {inputs[var]: x for var, x in point.items()}, keep_checks=True
+        )
+        return list(inputs.values()), simplify(graphs)
 
-    def objective(self, data: Mapping[str, Array]) -> Objective:
+    def _function(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> OfParameters:
+        batched = Batched(
+            dict.fromkeys(inputs, Axes.MEMBER), outputs, self.problem.view.compile_kwargs
+        )
+        return OfParameters(batched, self.layout, list(self.inputs))
+
+    def objective(self, data: Data) -> Objective:
         """For data sets shaped like those of ``data``, whose last axis runs over data sets."""
-        shapes = {name: data[name].shape[:-1] for name in self.inputs if name != STRENGTH}
-        key = tuple(shapes.values())
+        key = tuple(data[name].shape[:-1] for name in self.inputs if name != STRENGTH)
         if key not in self._objectives:
-            try:
-                slots, outputs = self._lower(self._differentiated, shapes | {STRENGTH: ()})
-            except ShapeMismatchError as error:
-                raise ValueError(
-                    f"An array does not fit the model: {error}. Make each one that follows the "
-                    "rows a `pm.Data`, the outcomes too, and give all new values."
-                ) from None
-            fit, prior = outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]
-            both = [a + b for a, b in zip(fit, prior, strict=True)]
-            self._objectives[key] = Objective(
-                self.layout, self._batched(slots, both), self._batched(slots, prior)
-            )
+            first = {name: x[..., 0] for name, x in with_strength(data, 1).items()}
+            self._objectives[key] = self._objective(first)
         return self._objectives[key]
+
+    @building()
+    def _objective(self, data: Mapping[str, Array]) -> Objective:
+        try:
+            inputs, outputs = self._simplified(self._differentiated, data)
+        except ShapeMismatchError as error:
+            raise ValueError(
+                f"An array does not fit the model: {error}. Make each one that follows the "
+                "rows a `pm.Data`, the outcomes too, and give all new values."
+            ) from None
+        fit, prior = outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]
+        both = [a + b for a, b in zip(fit, prior, strict=True)]
+        objective = Objective(
+            self.layout, self._function(inputs, both), self._function(inputs, prior)
+        )
+        self._check(objective, data)
+        return objective
+
+    def _check(self, objective: Objective, data: Mapping[str, Array]) -> None:
+        """Against PyMC's own terms, at an arbitrary point and with arbitrary weights."""
+        rng = np.random.default_rng(0)
+        weights = [name for name in data if name not in self._given.values()]
+        data = {**data, **{name: rng.uniform(0.5, 1.5, data[name].shape) for name in weights}}
+        point = self._point(data, jitter=0.1)
+        theta = np.concatenate([point[var].ravel() for var in self.parameters])[:, None]
+        (ours,), _ = objective(theta, {name: x[..., None] for name, x in data.items()})
+        theirs = ours
+        for reference in by_pymc(-pt.add(*self._totals(self._as_built)), point):
+            if not abs(ours - (theirs := float(reference))) > 1e-7 * (1 + abs(theirs)):
+                return
+        if np.isfinite(ours - theirs) and abs(ours - theirs) > CHECK_TOLERANCE * (1 + abs(theirs)):
+            raise MisreadError("minus the log posterior", ours, theirs)
 
     def own_data(self) -> Data:
         return {name: x[..., None] for name, x in self.own.items()}
@@ -194,36 +243,37 @@ class Density:
         return objective(theta, data)[0] - objective(theta, data, prior_only=True)[0]
 
     @cached_property
-    def reported(self) -> tuple[list[str], Batched]:
+    @building()
+    def reported(self) -> tuple[list[str], OfParameters]:
         """What refits keep: the free variables, and Deterministics that are not predictions."""
         problem, graph = self.problem, self.problem.graph
         n_rows = {each.n_rows for each in problem.outcomes.values()}
         sources = {*graph.basic_RVs, *self._given}
-        free_shapes = {models.shape_of(graph, rv) for rv in problem.free}
+        free_shapes = {shape_of(rv) for rv in problem.free}
         derived = [
             var
             for var in graph.deterministics
             if structure.parents([var], sources) <= set(problem.free)
-            and ((shape := models.shape_of(graph, var)) in free_shapes or not n_rows & set(shape))
+            and ((shape := shape_of(var)) in free_shapes or not n_rows & set(shape))
         ]
         variables = [*problem.free, *derived]
         graphs = self._on_inputs(self._in_values(variables))
-        batched = self._batched(*self._lower(graphs, {k: x.shape for k, x in self.own.items()}))
-        return [var.name for var in variables], batched
+        inputs, outputs = self._simplified(graphs, self.own)
+        return [var.name for var in variables], self._function(inputs, outputs)
 
 
-def _wide(var: Any) -> str:
+def _wide(var: Variable) -> str:
     return "float64" if var.dtype.startswith("float") else str(var.dtype)
 
 
-def _like(value: Any, name: str) -> Any:
+def _like(value: Variable, name: str) -> Variable:
     return value.type.clone(shape=(None,) * value.ndim)(name)
 
 
-def _log_prior(prior: Any, rv: Any) -> Any:
+def _log_prior(prior: Variable, rv: Variable) -> Variable:
     """The density is built on a stand-in, since ``pm.logp`` may clone what lies behind a value."""
     value = pt.tensor(dtype=rv.dtype, shape=(None,) * rv.ndim)
-    plain = rv.values if models.has_dims(rv) else rv
+    plain = rv.values if has_dims(rv) else rv
     logp = pm.logp(prior, value, warn_rvs=False) + pt.zeros(
         value.shape[: value.ndim - prior.owner.op.ndim_supp]
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
 from pp_bvd.refitting.datasets import DataSets
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.errors import FitError

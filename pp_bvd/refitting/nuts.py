@@ -1,7 +1,5 @@
 """Run nutpie on each data set, from one compilation, and judge each run."""
 
-import threading
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -16,7 +14,8 @@ import pytensor
 from arviz_stats.base import array_stats
 from pytensor.graph.replace import graph_replace
 
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
+from pp_bvd.graphs.rewriting import building
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.objective import Data, with_strength
 from pp_bvd.workers import is_abandoned
@@ -27,8 +26,6 @@ _OURS = ("seed", "random_seed", "progress_bar", "progressbar", "cores", "nuts_sa
 _ATTEMPTS = ((0.0, 1), (0.95, 3), (0.99, 6))
 # A run has failed beyond these. R-hat is that of the log density, which switched labels spare.
 _MOST_DIVERGENT, _HIGHEST_RHAT = 0.1, 1.2
-# PyTensor's configuration is global, and compiling changes it.
-_COMPILING = threading.Lock()
 
 
 def settings_of(sample_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -69,9 +66,8 @@ class NutsJob:
         }
         start, sizes = self._layout.initial, self._layout.sizes
         # Fast math rounds differently once Numba's cache is warm, so a seed would not repeat.
-        flags = pytensor.config.change_flags(cxx="", numba__fastmath=False)
-        with pm.Model(model=None) as bare, flags, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        flags = pytensor.config.change_flags(numba__fastmath=False)
+        with building(), flags, pm.Model(model=None) as bare:
             theta = pm.Flat("z", shape=len(start))
             if self._framed:
                 start = np.zeros(len(start))
@@ -88,7 +84,7 @@ class NutsJob:
         self, data: Data, frames: Mapping[float, Frame | None], seed: Sequence[int]
     ) -> dict[str, Array]:
         """For each strength in ``frames``, draws as (parameters, draws), with diagnostics."""
-        with _COMPILING:
+        with building():
             self._compiled = self._compiled or self._compile()
         model, names = self._compiled
         runs = []

@@ -1,4 +1,4 @@
-"""Functions of the parameters, for many data sets at once. Arrays only.
+"""Functions of the parameters, for many data sets at once.
 
 Parameters are (parameters, refits), on the unconstrained scale. Data have the refits along their
 last axis, which has length one where all refits share them.
@@ -7,11 +7,11 @@ last axis, which has length one where all refits share them.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from pp_bvd.expressions import Array, Program
+from pp_bvd.arrays import Array
+from pp_bvd.graphs.batched import Batched
 
 Data = Mapping[str, Array]
 
@@ -29,7 +29,7 @@ def with_strength(data: Data, strength: float) -> Data:
     return {**data, STRENGTH: np.full(1, strength)}
 
 
-def of_refits(data: Data, which: Any) -> Data:
+def of_refits(data: Data, which: Array | slice | list[int]) -> Data:
     def pick(x: Array) -> Array:
         # Unlike indexing, `take` keeps the refits adjacent in memory.
         return x[..., which] if isinstance(which, slice) else x.take(which, -1)
@@ -62,18 +62,18 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Batched:
-    """A program, run on as many refits at a time as suit the cache."""
+class OfParameters:
+    """A graph of the parameters and the data, run on as many refits at a time as suit the cache."""
 
-    program: Program
+    function: Batched
     layout: Layout
     inputs: list[str]
-    # The largest array that one refit needs.
-    width: int
 
     def __call__(self, theta: Array, data: Data) -> list[Array]:
         count = theta.shape[-1]
-        step = max(_CACHE_CELLS // self.width, min(8, _MEMORY_CELLS // self.width), 1)
+        step = max(
+            _CACHE_CELLS // self.function.width, min(8, _MEMORY_CELLS // self.function.width), 1
+        )
         if count <= step * 1.5:
             return self._run(theta, data)
         edges = np.linspace(0, count, math.ceil(count / step) + 1).astype(int)
@@ -83,7 +83,7 @@ class Batched:
 
     def _run(self, theta: Array, data: Data) -> list[Array]:
         given = [*self.layout.split(theta), *(data[name] for name in self.inputs)]
-        outputs = self.program(*(x[..., None, None, :] for x in given))
+        outputs = self.function(*(x[..., None, None, :] for x in given))
         count = theta.shape[-1]
         return [np.broadcast_to(x[..., 0, 0, :], (*x.shape[:-3], count)) for x in outputs]
 
@@ -93,8 +93,8 @@ class Objective:
     """Minus the log posterior without a Jacobian, and minus the log prior alone."""
 
     layout: Layout
-    whole: Batched
-    prior: Batched
+    whole: OfParameters
+    prior: OfParameters
 
     def __call__(self, theta: Array, data: Data, prior_only: bool = False) -> tuple[Array, Array]:
         """Values and gradients. The value is infinite where either is unusable."""

@@ -8,9 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pp_bvd.arguments import one_of
-from pp_bvd.ensembles.resamples import RESAMPLED
-from pp_bvd.ensembles.traces import listed
+from pp_bvd.arguments import listed, one_of
+from pp_bvd.sources.record import RESAMPLED
 
 _MOST_DATASETS = 100_000
 

@@ -8,11 +8,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pp_bvd.ensembles.traces import listed
-from pp_bvd.graphs import models
-from pp_bvd.refitting.structure import parents
+from pp_bvd.arguments import listed
+from pp_bvd.model.structure import parents
+from pp_bvd.model.variables import evaluate, has_dims, shape_of
 
 
 def free_variable(model: pm.Model, name: Any) -> Any:
@@ -28,7 +29,7 @@ def free_variable(model: pm.Model, name: Any) -> Any:
     )
 
 
-def check_replacement(model: pm.Model, rv: Any, prior: Any) -> None:
+def check_replacement(model: pm.Model, rv: Variable, prior: Variable) -> None:
     """It has to cover the variable's shape and support, so that the rest of the model stands."""
     owner = getattr(prior, "owner", None)
     if owner is None or not isinstance(owner.op, MeasurableOp) or prior in model.basic_RVs:
@@ -46,7 +47,7 @@ def check_replacement(model: pm.Model, rv: Any, prior: Any) -> None:
             f"The prior for {rv.name!r} has random parameters of its own. Build that hierarchy as "
             "a whole model, and pass the model as the candidate."
         )
-    shape, offered = models.shape_of(model, rv), models.shape_of(model, prior)
+    shape, offered = shape_of(rv), shape_of(prior)
     if len(offered) > len(shape) or any(
         n not in (1, m) for n, m in zip(offered[::-1], shape[::-1], strict=False)
     ):
@@ -60,11 +61,11 @@ def check_replacement(model: pm.Model, rv: Any, prior: Any) -> None:
         )
 
 
-def _support(model: pm.Model, rv: Any) -> str:
+def _support(model: pm.Model, rv: Variable) -> str:
     if not rv.dtype.startswith("float"):
         return "of integers"
     transform = _default_transform(rv.owner.op, rv)
-    if rv in model.free_RVs and models.has_dims(rv):
+    if rv in model.free_RVs and has_dims(rv):
         transform = model.rvs_to_transforms[rv]
     if transform is None:
         return "(-inf, inf)"
@@ -75,5 +76,5 @@ def _support(model: pm.Model, rv: Any) -> str:
     ends = [transform.backward(pt.constant(end), *rv.owner.inputs) for end in (-800.0, 800.0)]
     if parents(ends, model.basic_RVs):
         return f"that other variables set for {rv.name or 'it'}"
-    bounds = [np.unique(models.evaluate(end, {})) for end in ends]
+    bounds = [np.unique(evaluate(end)) for end in ends]
     return "({}, {})".format(*(" or ".join(f"{x:g}" for x in each) for each in bounds))

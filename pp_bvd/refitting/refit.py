@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pp_bvd.ensembles.sources import enclosing_model
-from pp_bvd.ensembles.traces import as_native
+from pp_bvd.io.traces import as_native
+from pp_bvd.model.kinds import enclosing_model
 from pp_bvd.refitting.options import Options
 
 
@@ -29,6 +29,7 @@ def refit(
     executor: Executor | None = None,
     store: str | os.PathLike[str] | None = None,
     progressbar: bool = True,
+    compile_kwargs: Mapping[str, object] | None = None,
 ) -> Any:
     """Refit a model on many data sets, without changing it.
 
@@ -87,11 +88,14 @@ def refit(
         n, fit, resample, groups, block_length, simulate_from, datasets, prior_potentials,
         sample_kwargs, random_seed, executor, store, progressbar,
     )  # fmt: skip
+    from pp_bvd.model.view import ModelView
     from pp_bvd.refitting.problem import Problem
     from pp_bvd.refitting.runs import Run
     from pp_bvd.refitting.traces import as_trace
 
-    run = Run([Problem(enclosing_model() if model is None else model)], options)
+    run = Run(
+        [Problem(ModelView(enclosing_model() if model is None else model, compile_kwargs))], options
+    )
     ((fits,),) = run.refit_all()
     if isinstance(fits, Exception):
         raise ValueError(str(fits))

@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.ensembles import from_bambi
-from pp_bvd.ensembles.from_model import labelled
-from pp_bvd.ensembles.labels import is_counting
-from pp_bvd.ensembles.sources import is_bambi
-from pp_bvd.ensembles.tables import Table
-from pp_bvd.ensembles.traces import listed
-from pp_bvd.expressions import Array
-from pp_bvd.graphs import models
+from pp_bvd.arguments import listed
+from pp_bvd.arrays import Array
+from pp_bvd.labels.alignment import is_counting
+from pp_bvd.labels.tables import Table
+from pp_bvd.model import bambi_models
+from pp_bvd.model.variables import data_variables
 from pp_bvd.refitting.datasets import DataSets, digest
 from pp_bvd.refitting.objective import Data, weights_key
 from pp_bvd.refitting.problem import Problem
@@ -133,12 +131,10 @@ def _clusters(
 
 
 def _labels(problem: Problem, groups: Any) -> Array:
-    bambi = is_bambi(problem.model)
+    bambi = problem.view.bambi
     if isinstance(groups, str):
-        named = {
-            name: var.get_value() for name, var in models.data_variables(problem.graph).items()
-        }
-        named |= dict(problem.model.data.items()) if bambi else {}
+        named = {name: var.get_value() for name, var in data_variables(problem.graph).items()}
+        named |= dict(bambi.data.items()) if bambi else {}
         if groups not in named:
             raise ValueError(
                 f"groups={groups!r} is not among the model's data: {listed(named, 30)}."
@@ -149,11 +145,11 @@ def _labels(problem: Problem, groups: Any) -> Array:
     if table.values.ndim != 1:
         return table.values
     name, outcome = next(iter(problem.outcomes.items()))
-    rows = labelled(problem.graph, name, outcome.whole)
-    index = problem.model.data.index if bambi else rows.get_index(rows.dims[0])
+    rows = problem.view.labelled(name, outcome.whole)
+    index = bambi.data.index if bambi else rows.get_index(rows.dims[0])
     # Plain counts are no labels: a column of the frame behind the model is in order as it is.
     if (bambi or not is_counting(index)) and index.is_unique and table.has(0, index):
         table = table.at(0, index)
     if bambi and len(table.values) == len(index):
-        return table.values[from_bambi.fitted_rows(problem.model)]
+        return table.values[bambi_models.fitted_rows(bambi)]
     return table.values

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pp_bvd.ensembles.traces import listed
+from pp_bvd.arguments import listed
+from pp_bvd.io.store import Store
 from pp_bvd.refitting.datasets import DataSets, Simulated
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.errors import FitError, RoughError
@@ -16,7 +17,6 @@ from pp_bvd.refitting.map_fitter import MapFitter
 from pp_bvd.refitting.options import Options
 from pp_bvd.refitting.problem import Problem
 from pp_bvd.refitting.resampling import Resampled
-from pp_bvd.refitting.store import Store
 from pp_bvd.refitting.supplied import Supplied
 from pp_bvd.workers import fast_arithmetic, progress, run_tasks
 

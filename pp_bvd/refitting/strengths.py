@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pp_bvd.ensembles.traces import listed
-from pp_bvd.expressions import Array
+from pp_bvd.arguments import listed
+from pp_bvd.arrays import Array
 from pp_bvd.refitting.errors import FitError
 from pp_bvd.refitting.fitters import Fitter
 from pp_bvd.refitting.problem import Problem

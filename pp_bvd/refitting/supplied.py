@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.ensembles.model_data import as_in_model, row_axes, with_rows_aligned
-from pp_bvd.ensembles.tables import Table
-from pp_bvd.ensembles.traces import listed
-from pp_bvd.expressions import Array
-from pp_bvd.graphs import models
+from pp_bvd.arguments import listed
+from pp_bvd.arrays import Array
+from pp_bvd.labels.tables import Table
+from pp_bvd.model.data import in_model_order, row_axes, with_rows_aligned
+from pp_bvd.model.variables import data_names, data_variables, target_variables
 from pp_bvd.refitting.datasets import DataSets, batch_size, digest
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.objective import Data, with_strength
@@ -23,9 +23,9 @@ class Supplied(DataSets):
     kind = "supplied"
 
     def __init__(self, problem: Problem, datasets: Sequence[Any]) -> None:
-        self._problem, graph = problem, problem.graph
+        self._problem, view, graph = problem, problem.view, problem.graph
         own = {name: each.values for name, each in problem.outcomes.items()}
-        own |= {name: x.get_value(borrow=True) for name, x in models.data_variables(graph).items()}
+        own |= {name: x.get_value(borrow=True) for name, x in data_variables(graph).items()}
         if not all(hasattr(each, "items") for each in datasets):
             raise TypeError(
                 "`datasets` must be a list of dicts, each from names of pm.Data to values."
@@ -44,18 +44,16 @@ class Supplied(DataSets):
         # For each outcome: the replaced arrays that follow its rows, and along which axis.
         self._axes = []
         for name, each in problem.outcomes.items():
-            used = {name, *models.data_names(graph, each.rv)}
-            self._axes.append(
-                row_axes(graph, name, [k for k in self.replaced if k in used], shapes)
-            )
+            used = {name, *data_names(graph, each.rv)}
+            self._axes.append(row_axes(view, name, [k for k in self.replaced if k in used], shapes))
         self._data = [self._read(k, each) for k, each in enumerate(given)]
         self.count = len(given)
 
     def _read(self, k: int, given: Mapping[str, Any]) -> Data:
-        graph, outcomes = self._problem.graph, self._problem.outcomes
+        view, outcomes = self._problem.view, self._problem.outcomes
         try:
             tables = {
-                name: as_in_model(graph, name, given[name], self._own[name].ndim, outcomes)
+                name: in_model_order(view, name, given[name], self._own[name].ndim, outcomes)
                 for name in self.replaced
             }
             for axes in self._axes:
@@ -104,7 +102,7 @@ class Supplied(DataSets):
         targets = {
             var.name
             for each in self._problem.outcomes.values()
-            for var in (each.rv, *models.target_variables(self._problem.graph, each.rv))
+            for var in (each.rv, *target_variables(self._problem.graph, each.rv))
         }
         stand_ins = any(
             self._own[name].size > 1

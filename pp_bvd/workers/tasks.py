@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cache, lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import cloudpickle
-from threadpoolctl import ThreadpoolController
 
-from pp_bvd.workers.arithmetic import keep_heap
+from pp_bvd.workers.arithmetic import keep_heap, one_blas_thread
 
 T = TypeVar("T")
 
@@ -23,9 +23,17 @@ _THREADS = min(os.cpu_count() or 1, 4)
 _thread = threading.local()
 
 
+@dataclass(frozen=True)
+class Workers:
+    """Who runs a call's tasks, and whether a long run shows a bar."""
+
+    executor: Executor | None = None
+    progressbar: bool = False
+
+
 def run_tasks(
     job: Callable[..., T],
-    tasks: Iterable[tuple[Any, ...]],
+    tasks: Iterable[tuple[object, ...]],
     count: int,
     executor: Executor | None,
     keep: Callable[[int, T], None] = lambda position, result: None,
@@ -45,7 +53,7 @@ def run_tasks(
     with ExitStack() as stack:
         ahead = 64
         if executor is None:
-            stack.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            stack.enter_context(one_blas_thread())
             over = threading.Event()
             pool = ThreadPoolExecutor(
                 _THREADS, initializer=setattr, initargs=(_thread, "over", over)
@@ -54,7 +62,8 @@ def run_tasks(
             stack.callback(over.set)
         # Models hold closures, which the standard pickle refuses.
         local = isinstance(executor, ThreadPoolExecutor)
-        call: Any = (job,) if local else (_run_pickled, cloudpickle.dumps(job))
+        call: tuple[Any, ...] = (job,) if local else (_run_pickled, cloudpickle.dumps(job))
+        tasks = tasks if local else ((cloudpickle.dumps(task),) for task in tasks)
         submitted = (
             _followed(executor.submit(*call, *task), partial(keep, position))
             for position, task in enumerate(tasks)
@@ -100,11 +109,10 @@ def _followed(future: Future[T], keep: Callable[[T], None]) -> tuple[Future[T], 
     return future, kept
 
 
-def _run_pickled(job: bytes, *task: Any) -> Any:
+def _run_pickled(job: bytes, task: bytes) -> object:
     keep_heap()
-    return _unpickled(job)(*task)
+    return _unpickled(job)(*pickle.loads(task))
 
 
 # A worker keeps the job, and whatever it compiled, from one task to the next.
 _unpickled = lru_cache(maxsize=2)(pickle.loads)
-_libraries = cache(ThreadpoolController)

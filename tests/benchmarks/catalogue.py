@@ -12,8 +12,8 @@ from timing import header, row, seconds
 import pp_bvd as bvd
 
 sys.path.append(str(Path(__file__).parents[1]))
-from pooling.catalogue import CATALOGUE
-from pooling.dense_grid import members
+from families.catalogue import CATALOGUE
+from families.dense_grid import members
 
 SIZES, N_DRAWS = (50, 5000, 50_000), 4000
 

@@ -7,7 +7,7 @@ from linear import counts_of
 from scipy import optimize, special, stats
 
 import pp_bvd as bvd
-from pp_bvd.graphs import operations
+from pp_bvd.graphs.batched import Batched
 
 N = 3
 
@@ -15,9 +15,9 @@ N = 3
 @pytest.fixture(autouse=True)
 def no_python_loops(monkeypatch):
     def refuse(node, *_):
-        raise AssertionError(f"{node.op} runs in a Python loop")
+        raise AssertionError("a graph runs in a Python loop")
 
-    monkeypatch.setattr(operations, "Looped", refuse)
+    monkeypatch.setattr(Batched, "_looped", refuse)
 
 
 def check_modes(model, logp):

@@ -5,6 +5,7 @@ import pymc as pm
 import pytest
 
 import pp_bvd as bvd
+from pp_bvd.model.view import ModelView
 from pp_bvd.refitting.problem import Problem
 
 GROUP, TIME = np.arange(24) % 4, np.linspace(0, 2, 24)
@@ -24,7 +25,7 @@ def test_a_curves_shape_is_no_scale(name):
     mean, is_scale = MEANS[name]
     with pm.Model() as model:
         pm.Normal("y", mean(pm.Normal("a", shape=4), pm.HalfNormal("k")), 1, observed=TIME)
-    assert [rv.name for rv in Problem(model).learned_scales] == ["k"] * is_scale
+    assert [rv.name for rv in Problem(ModelView(model)).learned_scales] == ["k"] * is_scale
 
 
 def test_effects_are_kept_when_there_is_one_for_each_row():
@@ -43,5 +44,5 @@ def test_a_hidden_layer_is_no_scale_but_a_length_is():
     with pm.Model() as process:
         kernel = pm.gp.cov.ExpQuad(2, pm.math.exp(pm.Normal("length", shape=2)))
         pm.Normal("y", pm.gp.Latent(cov_func=kernel).prior("f", x), 1, observed=TIME)
-    assert not Problem(network).learned_scales
-    assert [rv.name for rv in Problem(process).learned_scales] == ["length"]
+    assert not Problem(ModelView(network)).learned_scales
+    assert [rv.name for rv in Problem(ModelView(process)).learned_scales] == ["length"]

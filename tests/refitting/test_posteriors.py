@@ -8,6 +8,7 @@ from helpers import normal_variance
 from linear import counts_of, data, grouped, in_bag
 
 import pp_bvd as bvd
+from pp_bvd.model.view import ModelView
 from pp_bvd.refitting import nuts
 from pp_bvd.refitting.problem import Problem
 
@@ -51,7 +52,7 @@ def _correlated():
 def test_learned_scales_are_found(mean, scales):
     with pm.Model() as model:
         pm.Normal("y", mean(), pm.HalfNormal("sigma"), observed=Y)
-    assert sorted(rv.name for rv in Problem(model).learned_scales) == scales
+    assert sorted(rv.name for rv in Problem(ModelView(model)).learned_scales) == scales
 
 
 def test_a_dispersion_is_not_a_prior_scale():
@@ -59,7 +60,7 @@ def test_a_dispersion_is_not_a_prior_scale():
         mu = 9 + X @ pm.Normal("b", shape=3)
         pm.Gamma("y", mu=mu, sigma=pm.HalfNormal("sigma"), observed=Y + 9)
         pm.NegativeBinomial("z", mu=mu, alpha=pm.HalfNormal("alpha"), observed=GROUP)
-    assert not Problem(model).learned_scales
+    assert not Problem(ModelView(model)).learned_scales
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
 from pp_bvd.refitting.objective import Data, Objective
 
 # Differences are taken over this many standard deviations.

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pp_bvd.expressions import Array
+from pp_bvd.arrays import Array
 from pp_bvd.refitting.modes.curvature import Curvature, Kinks
 from pp_bvd.refitting.objective import Data, Objective, of_refits
 
@@ -61,17 +61,17 @@ def descend(
     for round_ in range(_MOST_WORKING_SETS):
         own, points = of_refits(data, left), theta.take(left, -1)
         held = kinks.at(points)
-        urge = np.where(
+        excess = np.where(
             held, np.abs(kinks.smooth(points, objective(points, own)[1])) / kinks.slope, 0
         )
         if round_:
-            unfinished = np.flatnonzero(converged[left] & (urge > 1 + 1e-9).any(0))
+            unfinished = np.flatnonzero(converged[left] & (excess > 1 + 1e-9).any(0))
             if not unfinished.size:
                 return theta, converged
             left, own = left[unfinished], of_refits(own, unfinished)
-            points, held, urge = (x.take(unfinished, -1) for x in (points, held, urge))
-        most = min(10 + int((~held).sum(0).max()), len(urge))
-        eager = urge >= np.maximum(np.partition(urge, -most, axis=0)[-most], 0.9)
+            points, held, excess = (x.take(unfinished, -1) for x in (points, held, excess))
+        most = min(10 + int((~held).sum(0).max()), len(excess))
+        eager = excess >= np.maximum(np.partition(excess, -most, axis=0)[-most], 0.9)
         working = np.flatnonzero((~held | eager).any(1) | (np.arange(len(held)) == 0))
         theta[np.ix_(working, left)], converged[left] = _descend(
             partial(_within, objective, kinks.place, working),
@@ -166,11 +166,11 @@ def _within_orthant(
     held, gradient = kinks.at(state.theta), state.gradient
     side = np.where(held, -np.sign(gradient), np.sign(state.theta - kinks.place))
     pull = np.where(held & (np.abs(gradient) <= kinks.slope), 0, gradient + kinks.slope * side)
-    urge = np.where(held, np.abs(pull) / shape.scale, 0)
+    excess = np.where(held, np.abs(pull) / shape.scale, 0)
     most = 4 + int((~held).sum(0).max()) // 4
     # With more predictors than rows, releasing every coordinate that wants to go is singular.
-    least = np.partition(urge, -most, axis=0)[-most] if most < len(urge) else 0
-    free = ~held | ((urge > 0) & (urge >= least))
+    least = np.partition(excess, -most, axis=0)[-most] if most < len(excess) else 0
+    free = ~held | ((excess > 0) & (excess >= least))
     direction = -_two_loops(pull * free, history, shape, state.stretch, free)
     for _ in range(4):
         wrong = held & free & (direction * side <= 0)

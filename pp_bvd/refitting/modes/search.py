@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pp_bvd.ensembles.traces import listed
-from pp_bvd.expressions import Array
+from pp_bvd.arguments import listed
+from pp_bvd.arrays import Array
 from pp_bvd.refitting.errors import FitError, NoModeError, RoughError, UnconfinedError
 from pp_bvd.refitting.modes.curvature import Curvature, Kinks
 from pp_bvd.refitting.modes.descent import descend

@@ -1,0 +1,91 @@
+"""Differences that would cancel if they were computed as the textbook writes them."""
+
+import numpy as np
+from scipy import special
+
+from pp_bvd.arrays import Array
+
+HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+SMALL_GAP = 0.6
+_STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+
+
+def gap(x: Array) -> Array:
+    """``exp(x) - 1 - x``, which is never negative."""
+    result = np.expm1(x)
+    result -= x
+    return result
+
+
+def ratio_gap(ratio: Array) -> Array:
+    """``gap(log(ratio))``."""
+    result = ratio - 1
+    result -= np.log(ratio)
+    return result
+
+
+def small_gap(x: Array) -> Array:
+    """``gap`` to six digits within ``SMALL_GAP`` of zero. In float32 it is several times faster."""
+    result = x * (1 / 5040)
+    for factorial in (720, 120, 24, 6, 2):
+        result += 1 / factorial
+        result *= x
+    result *= x
+    return result
+
+
+def times(count: Array, log_p: Array) -> Array:
+    """``count * log_p``, where an impossible event that never happened costs nothing."""
+    product = count * log_p
+    return np.where(count == 0, 0, product) if np.isnan(product.sum()) else product
+
+
+def intensity_divergence(log_a: Array, log_b: Array) -> Array:
+    """``a log(a/b) - a + b``: KL between Poissons, and one class's share of a Categorical's."""
+    a, step = np.exp(log_a), log_b - log_a
+    result = gap(step)
+    result *= a
+    if not np.isfinite(result.sum()):
+        return np.where(np.isfinite(result), result, np.exp(log_b) - a - times(a, step))
+    return result
+
+
+def stirling_rest(x: Array) -> Array:
+    """``gammaln(x)`` less Stirling's ``(x - 1/2) log x - x + log(2 pi) / 2``."""
+    if not x.min(initial=np.inf) >= 9:
+        # Eight steps of the recurrence, as one product: faster than ``gammaln``.
+        small = np.minimum(x, 9)
+        base = small * (small + 7)
+        rising = base * (base + 6) * (base + 10) * (base + 12)
+        shifted = small + 8
+        low = (small + 0.5) * np.log(shifted / small) - 8
+        low += np.log(small * shifted * np.square(shifted * shifted * shifted) / rising)
+        below = x < 9
+        return low * below + _series(x + 8 * below)
+    return _series(x)
+
+
+def _series(x: Array) -> Array:
+    inverse = 1 / x
+    square = inverse * inverse
+    total = _STIRLING[0] * square
+    for coefficient in _STIRLING[1:-1]:
+        total += coefficient
+        total *= square
+    total += _STIRLING[-1]
+    total *= inverse
+    return total
+
+
+def shape_divergence(pooled: Array, shape: Array, rest: Array) -> Array:
+    """KL between Gammas of one mean and different shapes. ``rest`` is ``stirling_rest(shape)``."""
+    step = shape - pooled
+    slope = special.digamma(pooled) - np.log(pooled) + 0.5 / pooled
+    bend = rest - stirling_rest(pooled) - step * slope
+    close = np.abs(step) < 1e-4 * pooled
+    if close.any():
+        # The difference above is rounding noise here; two Taylor terms are exact.
+        second = special.polygamma(1, pooled) - 1 / pooled - 0.5 / pooled**2
+        third = special.polygamma(2, pooled) + 1 / pooled**2 + 1 / pooled**3
+        bend = np.where(close, step * step * (second / 2 + step * (third / 6)), bend)
+    return 0.5 * ratio_gap(shape / pooled) + bend

@@ -1,0 +1,1 @@
+"""`decompose`, `log_pool` and `decompose_parameters`, and their results."""

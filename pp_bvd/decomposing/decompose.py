@@ -1,0 +1,193 @@
+"""The main job."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import Executor
+
+import numpy as np
+import xarray as xr
+
+from pp_bvd.arguments import one_name, one_of
+from pp_bvd.decomposing.decomposition import GROUP, TERMS, Decomposition
+from pp_bvd.families.likelihood import Likelihood
+from pp_bvd.io.traces import TraceLike, as_tree, put_group
+from pp_bvd.labels.draws import SampleDims
+from pp_bvd.model.kinds import UserModel
+from pp_bvd.scoring.estimate import Estimate, monte_carlo_error, standard_error
+from pp_bvd.scoring.kinds import SPLITS, Split
+from pp_bvd.scoring.plan import Plan
+from pp_bvd.scoring.split import split_loss
+from pp_bvd.sources.ensemble import Distributions, Ensemble, Points
+from pp_bvd.sources.load import load_ensemble, view_of
+from pp_bvd.sources.request import FamilySpec, NewData, Request, Truth
+from pp_bvd.weights.weighting import weighting_of
+from pp_bvd.workers import Workers
+
+
+def decompose(
+    data: TraceLike,
+    *,
+    var_name: str | None = None,
+    model: UserModel = None,
+    family: FamilySpec | None = None,
+    params: Mapping[str, object] | None = None,
+    evaluate: str | None = None,
+    new_data: NewData | None = None,
+    truth: Truth | None = None,
+    kind: str = "log",
+    extend_inferencedata: bool = False,
+    sample_dims: SampleDims = None,
+    random_seed: int | np.random.Generator | None = None,
+    executor: Executor | None = None,
+    progressbar: bool = True,
+    compile_kwargs: Mapping[str, object] | None = None,
+) -> Decomposition:
+    """Split an ensemble's loss into bias plus noise, and variance (Heskes 1998).
+
+    Parameters
+    ----------
+    data : DataTree, InferenceData or path
+        Posterior draws, the result of `refit`, or that of `from_predictions`.
+    var_name : str, optional
+        The outcome, if there are several.
+    model : pymc.Model or bambi.Model, optional
+        The model that made the draws; the enclosing ``with model:`` counts. It is not changed.
+        Without a model or ``params``, the likelihood is read from the trace alone.
+    family : str or callable, optional
+        PyMC's name for the likelihood, or a function from ``params`` to a PyMC ``.dist()``.
+    params : dict, optional
+        The family's keywords. Each is a variable's name in the trace, a number, an array, or a
+        function of the posterior Dataset.
+    evaluate : {"in_sample", "loo", "out_of_bag"}, optional
+        How each observation weights the members. Resampled refits default to ``"out_of_bag"``,
+        and everything else to ``"in_sample"``.
+    new_data : dict or DataFrame, optional
+        Other rows to score: values for ``pm.Data``, or a data frame for Bambi. Without outcomes,
+        only the variance is returned.
+    truth : dict or pymc.Model, optional
+        The distribution that made the data: values of the free variables, or a model with nothing
+        free. The error is then expected under it, and bias is parted from noise.
+    kind : {"log", "linear", "squared", "zero_one", "reverse_kl"}, default "log"
+        The loss and its split.
+    extend_inferencedata : bool, default False
+        Also store the result in ``data``, as the group ``bias_variance``.
+    sample_dims : str or sequence of str, optional
+        The dimensions that index the members. Defaults to ArviZ's ``data.sample_dims``.
+    random_seed : int or Generator, optional
+        For multivariate families that are integrated by sampling. Runs repeat without one too.
+    executor : concurrent.futures.Executor, optional
+        Runs the blocks of rows. Defaults to a few threads.
+    progressbar : bool, default True
+        Show a bar if the run takes over a second.
+    compile_kwargs : dict, optional
+        For ``pytensor.function``, such as ``{"mode": "NUMBA"}``. By default nothing is compiled.
+
+    Returns
+    -------
+    Decomposition
+
+    Examples
+    --------
+    >>> import pp_bvd as bvd
+    >>> result = bvd.decompose("centered_eight")
+    >>> round(result.variance, 1)
+    0.8
+    >>> result.pointwise["variance"].dims
+    ('school',)
+    """
+    kind = one_of("kind", kind, SPLITS)
+    if extend_inferencedata and isinstance(data, str | os.PathLike | xr.Dataset):
+        raise ValueError("`extend_inferencedata` adds a group to an open trace. Open it first.")
+    if kind == "reverse_kl" and truth is None:
+        raise ValueError('kind="reverse_kl" compares distributions, so it needs `truth=`.')
+    tree = as_tree(data)
+    request = Request(
+        var_name=one_name(var_name),
+        view=view_of(tree, model, family, compile_kwargs),
+        family=family,
+        params=params,
+        new_data=new_data,
+        sample_dims=sample_dims,
+        seed=0 if random_seed is None else random_seed,
+        compile_kwargs=compile_kwargs,
+        with_mean=kind == "squared",
+        stored_is_enough=kind == "linear" and truth is None,
+    )
+    ensemble, true = load_ensemble(tree, request), None
+    if truth is not None:
+        from pp_bvd.sources.truth import true_likelihood
+
+        true = true_likelihood(truth, ensemble, request)
+    _check_kind(kind, ensemble, true)
+    weighting = weighting_of(evaluate, ensemble, new_data is not None)
+    plan = Plan(ensemble, weighting, true, Workers(executor, progressbar))
+    result = _labelled(split_loss(plan, kind), plan, kind)
+    warn_of_high_k(result)
+    if extend_inferencedata:
+        put_group(data, GROUP, result.to_dataset())
+    return result
+
+
+def _labelled(split: Split, plan: Plan, kind: str) -> Decomposition:
+    ensemble, record, evaluate = plan.ensemble, plan.ensemble.record, plan.weighting.name
+    clusters = record.clusters(ensemble.rows) if record and evaluate != "new_data" else None
+    terms = {name: split.terms[name] for name in TERMS if name in split.terms}
+    columns = {name: each.pointwise for name, each in terms.items()} | split.extras
+
+    def mcse(term: Estimate) -> float:
+        of_members = monte_carlo_error(ensemble.as_series(term.influence))
+        return float(np.hypot(of_members, np.sqrt(term.sampling_variance)))
+
+    return Decomposition(
+        pointwise=xr.Dataset({name: ensemble.rows.label(x) for name, x in columns.items()}),
+        se={name: standard_error(each.pointwise, clusters) for name, each in terms.items()},
+        mcse={name: mcse(each) for name, each in terms.items()},
+        var_name=ensemble.var_name,
+        family=ensemble.family.name if ensemble.family else "",
+        kind=kind,
+        evaluate=evaluate,
+        ensemble=ensemble.description,
+        n_members=ensemble.draws.count,
+        notes=(*ensemble.notes, *(record.notes if record else ())),
+    )
+
+
+def _check_kind(kind: str, ensemble: Ensemble, truth: Likelihood | None) -> None:
+    predictions = ensemble.predictions
+    if isinstance(predictions, Points):
+        if kind not in ("squared", "zero_one") or truth:
+            raise ValueError(
+                'Point predictions have no density. Use kind="squared" or kind="zero_one" without '
+                "a truth, or give `from_predictions` a family."
+            )
+        if kind == "squared" and predictions.are_labels:
+            raise ValueError('Class labels have no squared error. Use kind="zero_one".')
+    if kind == "linear" and ensemble.targets is None and truth is None:
+        raise ValueError('The variance of kind="linear" depends on the outcomes, so give them too.')
+    if truth and isinstance(predictions, Distributions):
+        ours, theirs = predictions.likelihood.family, truth.family
+        if predictions.mirrored:
+            raise ValueError("The trace does not settle the members' means. Pass `model=` too.")
+        if kind != "squared" and ours.discrete != theirs.discrete:
+            raise ValueError(
+                f"One of {ours.name} and the true {theirs.name} is discrete and the other is not, "
+                'so no log loss compares them. kind="squared" does.'
+            )
+        if ours.event_ndim and kind in ("reverse_kl", "squared"):
+            raise ValueError(f"With a truth, kind={kind!r} needs a univariate outcome.")
+
+
+def count_high_k(result: Decomposition) -> int:
+    k, good = result.pareto_k, result.good_k
+    return 0 if k is None or good is None else int((k > good).sum())
+
+
+def warn_of_high_k(result: Decomposition, name: str | None = None) -> None:
+    if count := count_high_k(result):
+        warnings.warn(
+            f"Pareto k is above {result.good_k:.2f} for {count} observation(s) of "
+            f"{name or result.var_name!r}, whose leave-one-out terms are unreliable. "
+            "`refit` holds rows out without importance sampling.",
+            stacklevel=3,
+        )

@@ -1,0 +1,99 @@
+"""Bias and variance of the parameters themselves."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pp_bvd.arguments import listed
+from pp_bvd.io.traces import as_tree, group
+from pp_bvd.labels.draws import Draws
+from pp_bvd.labels.tables import true_values
+from pp_bvd.sources.record import Record
+
+
+def decompose_parameters(refits: Any, truth: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """Each parameter's mean, bias, variance and mean squared error over refits.
+
+    The estimate from a data set is its mode, or its posterior mean.
+
+    Parameters
+    ----------
+    refits : DataTree, InferenceData or path
+        The result of `refit`.
+    truth : dict, optional
+        True values of some variables. It counts only for simulated or supplied data sets:
+        resamples are centred on the fit at hand, so they say nothing about bias.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each parameter, named as ArviZ's summary names it. ``bias`` has a sign, and
+        ``mse = bias**2 + variance``. Both are NaN where they cannot be known.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pp_bvd as bvd
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu", 0, 0.5), 1, observed=np.zeros(4))
+    >>> refits = bvd.refit(model, 4000, simulate_from={"mu": 2.0}, random_seed=1)
+    >>> bvd.decompose_parameters(refits, truth={"mu": 2.0}).round(1)
+        mean  bias  variance  mse
+    mu   1.0  -1.0       0.1  1.1
+    """
+    tree = as_tree(refits)
+    posterior = group(tree, "posterior")
+    record = Record.of(tree, Draws.of(posterior, ("chain", "draw")))
+    if record is None:
+        raise ValueError("This trace holds no refits. Make them with `refit(model)`.")
+    if truth is not None and not isinstance(truth, Mapping):
+        raise TypeError("`truth` must be a dict of true parameter values.")
+    if truth and record.in_bag is not None:
+        warnings.warn(
+            "Resampled refits cannot show bias, so `truth` was not used. Refit with "
+            "`simulate_from=truth`.",
+            stacklevel=2,
+        )
+        truth = None
+    if truth and (unknown := truth.keys() - posterior.data_vars.keys()):
+        raise ValueError(
+            f"The truth names {listed(unknown)}, but the refits have {listed(posterior.data_vars)}."
+        )
+    estimates = estimates_of(posterior, record.nested).transpose("refit", ...)
+    point = estimates.isel(refit=0)
+    values = np.hstack([x.values.reshape(len(x), -1) for x in estimates.data_vars.values()])
+    true = [true_values(x, (truth or {}).get(str(k), np.nan)) for k, x in point.data_vars.items()]
+    return pd.DataFrame(errors_of(values, np.concatenate(true, None)), parameter_names(point))
+
+
+def estimates_of(posterior: xr.Dataset, nested: bool) -> xr.Dataset:
+    """One estimate for each data set, along the dimension ``refit``."""
+    if nested:
+        return posterior.mean("draw").rename(chain="refit")
+    return posterior.isel(chain=0, drop=True).rename(draw="refit")
+
+
+def errors_of(values: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
+    """Of estimates that are (refits, parameters)."""
+    errors = values - truth
+    return {
+        "mean": values.mean(0),
+        "bias": errors.mean(0),
+        "variance": values.var(0),
+        "mse": np.square(errors).mean(0),
+    }
+
+
+def parameter_names(point: xr.Dataset) -> list[str]:
+    """``beta[age]`` and the like, for each entry of each variable in turn."""
+    names = []
+    for name, array in point.data_vars.items():
+        if not array.ndim:
+            names.append(str(name))
+            continue
+        cells = pd.MultiIndex.from_product([array.get_index(dim).astype(str) for dim in array.dims])
+        names += [f"{name}[{', '.join(cell)}]" for cell in cells]
+    return names

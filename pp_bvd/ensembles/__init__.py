@@ -1,1 +1,0 @@
-"""Every source of members becomes one ``Ensemble``, which is worked through in blocks of rows."""

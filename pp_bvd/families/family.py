@@ -1,0 +1,84 @@
+"""What the rest of the package needs to know of a family of distributions."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from pp_bvd.arrays import Array, Params, kernels
+from pp_bvd.arrays.factored import Factored
+from pp_bvd.integrate.members import Landmarks
+from pp_bvd.integrate.pool import integrate_pool, member_means
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """-log Z, with shape (rows, 1, 1), and KL(pool, member), of which it is the weighted mean."""
+
+    variance: Array
+    divergences: Factored
+    # The squared standard error of the variance, where it was found by sampling.
+    sampling_variance: Array | float = 0.0
+
+
+@dataclass(frozen=True)
+class BlockSize:
+    """The most rows times members, and the most rows, that are worked on at once."""
+
+    cells: int
+    rows: int
+
+
+# The integrator needs many rows to spread its overhead over. A formula's block is large enough
+# that threads seldom wait for the interpreter, and small enough for the cache.
+FOR_INTEGRALS, FOR_FORMULAS = BlockSize(3 * 2**18, 256), BlockSize(2**18, 2**16)
+
+
+class Family(ABC):
+    """A log density. Unless a subclass knows better, its pool is found by integration."""
+
+    name: str
+    discrete = False
+    # Whether an outcome is one of some classes, and whether those have an order.
+    of_classes = ordered = False
+    # Whether an outcome is an angle.
+    circular = False
+    event_ndim = 0
+    block = FOR_INTEGRALS
+
+    @abstractmethod
+    def logp(self, params: Params, y: Array) -> Array:
+        """Each member's log density, or log mass, at ``y``."""
+
+    def prepare(self, keyword: str, value: Array) -> dict[str, Array]:
+        """Costly work on one keyword alone. It is done once if all rows share the value."""
+        return {keyword: value}
+
+    def parametrize(self, given: dict[str, Array]) -> Params:
+        """Turn one set of prepared keywords into ``params``.
+
+        A graph gives some with their link undone, such as ``log_mu``, which keeps their digits.
+        """
+        raise NotImplementedError
+
+    def landmarks(self, params: Params) -> Landmarks:
+        """Outcomes at which the density may change abruptly."""
+        return Landmarks(breaks=[np.zeros((1, 1, 1))])
+
+    def pool(self, params: Params, weights: Array) -> Pooled:
+        # The integrator passes over the members many times, so their layout repays a copy.
+        packed = [kernels.packed(x) if x.dtype == float else x for x in params]
+        variance, divergences = integrate_pool(self, packed, weights)
+        return Pooled(variance, Factored(divergences))
+
+    def expanded(self, params: Params, weights: Array, y: Array) -> tuple[Pooled, Factored] | None:
+        """The pool and ``-logp``, where the work on the first gives the second for nothing."""
+        return None
+
+    def mean(self, params: Params) -> Array:
+        """Each member's mean."""
+        return member_means(self, params)
+
+    def class_log_probabilities(self, params: Params) -> Array:
+        """For a family ``of_classes``, with the classes along a core axis."""
+        raise NotImplementedError

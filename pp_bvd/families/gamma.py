@@ -1,0 +1,210 @@
+"""The Gamma, and the families that are built from it."""
+
+from typing import ClassVar
+
+import numpy as np
+from scipy import special, stats
+
+from pp_bvd.arrays import Array, Params, kernels
+from pp_bvd.arrays.averages import average
+from pp_bvd.arrays.factored import Factored, Product
+from pp_bvd.arrays.special import HALF_LOG_2PI, gap, ratio_gap, shape_divergence, stirling_rest
+from pp_bvd.families.base import ClosedForm, Frozen, averaged, log_from, within
+from pp_bvd.families.family import Pooled
+from pp_bvd.integrate.members import Landmarks
+
+_REST_OF_ONE = stirling_rest(np.ones((1, 1, 1)))
+
+
+class Gamma(ClosedForm):
+    """Parameters: the shape, the log of rate over shape, and ``stirling_rest`` of the shape."""
+
+    signatures = (("alpha", "beta"), ("mu", "sigma"))
+
+    def prepare(self, keyword: str, value: Array) -> dict[str, Array]:
+        return {keyword: value} | ({"rest": stirling_rest(value)} if keyword == "alpha" else {})
+
+    def parametrize(self, given: dict[str, Array]) -> Params:
+        if "mu" in given:
+            alpha = np.square(given["mu"] / given["sigma"])
+            return [alpha, -np.log(given["mu"]), stirling_rest(alpha)]
+        alpha = given["alpha"]
+        log_rate = given["log_rate"] if "log_rate" in given else np.log(given["beta"] / alpha)
+        return [alpha, log_rate, given["rest"]]
+
+    def logp(self, params: Params, y: Array) -> Array:
+        alpha, log_rate, rest = params
+        log_y = np.log(y)
+        result = (0.5 * np.log(alpha) - HALF_LOG_2PI - rest) - alpha * gap(log_rate + log_y)
+        result -= log_y
+        if (y > 0).all():
+            return result
+        return within(y >= 0, np.where(y == 0, special.xlogy(alpha - 1, y) + log_rate, result))
+
+    def centre(self, params: Params, weights: Array) -> Params:
+        alpha, log_rate, _ = params
+        pooled = average(alpha, weights)
+        rate = average(np.exp(log_rate), weights * alpha / pooled)
+        return pooled, np.log(rate), stirling_rest(pooled)
+
+    def divergence(self, first: Params, second: Params) -> Array:
+        shapes = shape_divergence(first[0], second[0], second[2])
+        return second[0] * gap(second[1] - first[1]) + shapes
+
+    def pool(self, params: Params, weights: Array) -> Pooled:
+        return self.expanded(params, weights, np.ones((1, 1, 1)))[0]
+
+    def expanded(self, params: Params, weights: Array, y: Array) -> tuple[Pooled, Factored]:
+        alpha, log_rate, rest = params
+        pooled, level = average(alpha, weights), average(log_rate, weights)
+        step = log_rate - level
+        bend = gap(step)
+
+        def gaps(shift: Array) -> list[Product]:
+            """``alpha * gap(step + shift)``."""
+            curve, slope = (
+                Product(bend, np.exp(shift), alpha),
+                Product(step, np.expm1(shift), alpha),
+            )
+            return [curve, slope, Product(alpha, gap(shift))]
+
+        # The steps from the mean log rate are small, so these sums cancel little.
+        excess = Factored(Product(step, 1.0, alpha), Product(bend, 1.0, alpha)).average(weights)
+        shapes = shape_divergence(pooled, alpha, rest)
+        divergences = Factored(*gaps(-np.log1p(excess / pooled)), shapes)
+        depth = HALF_LOG_2PI + rest - 0.5 * np.log(alpha)
+        log_y, jacobian = self.logs(y)
+        return averaged(divergences, weights), Factored(*gaps(level + log_y), depth, jacobian)
+
+    @staticmethod
+    def logs(y: Array) -> tuple[Array, Array]:
+        """The log of what has the Gamma distribution, and what the outcome adds to the loss."""
+        return np.log(y), np.log(y)
+
+    def mean(self, params: Params) -> Array:
+        return np.exp(-params[1])
+
+    def keywords(self, params: Params) -> dict[str, Array]:
+        return {"alpha": params[0], "beta": params[0] * np.exp(params[1])}
+
+    def scipy(self, **keywords: Array) -> Frozen:
+        return stats.gamma(keywords["alpha"], scale=1 / keywords["beta"])
+
+
+class Exponential(Gamma):
+    """A Gamma of shape one."""
+
+    signatures = (("lam",), ("scale",))
+
+    def parametrize(self, given: dict[str, Array]) -> Params:
+        if "scale" in given:
+            given = {"lam": 1 / given["scale"]}
+        return [np.ones((1, 1, 1)), log_from(given, "lam"), _REST_OF_ONE]
+
+    def keywords(self, params: Params) -> dict[str, Array]:
+        return {"lam": np.exp(params[1])}
+
+    def scipy(self, **keywords: Array) -> Frozen:
+        return stats.expon(scale=1 / keywords["lam"])
+
+
+class InverseGamma(Gamma):
+    """A Gamma in 1/y."""
+
+    def parametrize(self, given: dict[str, Array]) -> Params:
+        if "mu" in given:
+            ratio = np.square(given["mu"] / given["sigma"])
+            given = self.prepare("alpha", ratio + 2) | {"beta": given["mu"] * (ratio + 1)}
+        return super().parametrize(given)
+
+    def logp(self, params: Params, y: Array) -> Array:
+        return within(y > 0, super().logp(params, 1 / y) - 2 * np.log(y))
+
+    @staticmethod
+    def logs(y: Array) -> tuple[Array, Array]:
+        return -np.log(y), np.log(y)
+
+    def mean(self, params: Params) -> Array:
+        return ClosedForm.mean(self, params)
+
+    def scipy(self, **keywords: Array) -> Frozen:
+        return stats.invgamma(keywords["alpha"], scale=keywords["beta"])
+
+
+class Dirichlet(ClosedForm):
+    """Parameters: the concentrations and their sum, then ``stirling_rest`` of each."""
+
+    event_ndim = 1
+    signatures = (("a",),)
+    core_ndims: ClassVar = {"a": 1}
+
+    def parametrize(self, given: dict[str, Array]) -> Params:
+        a = given["a"]
+        total = a.sum(0)
+        return [a, total, stirling_rest(a), stirling_rest(total)]
+
+    def logp(self, params: Params, y: Array) -> Array:
+        a, total, rest, total_rest = params
+        ratio, half_log_total = y * total / a, 0.5 * np.log(total)
+        log_ratio = np.log(ratio)
+        # Stirling's formula, term by term, leaves nothing large to cancel.
+        terms = a * (log_ratio - (ratio - 1)) - 0.5 * log_ratio - rest
+        terms += half_log_total - (0.5 * np.log(y) + HALF_LOG_2PI)
+        if not (y > 0).all():
+            terms = np.where(y == 0, special.xlogy(a - 1, y) - np.log(a / total), terms)
+        result = terms.sum(0) - (half_log_total - HALF_LOG_2PI - total_rest)
+        return within((y >= 0).all(0) & (np.abs(y.sum(0) - 1) < 1e-4), result)
+
+    def centre(self, params: Params, weights: Array) -> Params:
+        a, total = average(params[0], weights), average(params[1], weights)
+        return a, total, stirling_rest(a), stirling_rest(total)
+
+    def divergence(self, first: Params, second: Params) -> Array:
+        a, total, rest, total_rest = second
+        shares = a * ratio_gap((first[0] / first[1]) * (total / a))
+        parts = shares + shape_divergence(first[0], a, rest)
+        return parts.sum(0) - shape_divergence(first[1], total, total_rest)
+
+    def entropy(self, params: Params) -> Array:
+        a, total = params[:2]
+        expected_logs = special.digamma(a) - special.digamma(total)
+        return (special.gammaln(a) - (a - 1) * expected_logs).sum(0) - special.gammaln(total)
+
+    def mean(self, params: Params) -> Array:
+        return params[0] / params[1]
+
+    def keywords(self, params: Params) -> dict[str, Array]:
+        return {"a": params[0]}
+
+    def scipy(self, **keywords: Array) -> Frozen:
+        return stats.dirichlet(keywords["a"])
+
+
+class Beta(Dirichlet):
+    """A Dirichlet in (y, 1 - y)."""
+
+    event_ndim = 0
+    signatures = (("alpha", "beta"), ("mu", "nu"), ("mu", "sigma"))
+    core_ndims: ClassVar = {}
+
+    def parametrize(self, given: dict[str, Array]) -> Params:
+        if "mu" in given:
+            mu = given["mu"]
+            nu = given["nu"] if "nu" in given else mu * (1 - mu) / np.square(given["sigma"]) - 1
+            given = {"alpha": mu * nu, "beta": (1 - mu) * nu}
+        return super().parametrize({"a": kernels.stack(given["alpha"], given["beta"])})
+
+    def logp(self, params: Params, y: Array) -> Array:
+        return super().logp(params, np.stack([y, 1 - y]))
+
+    def mean(self, params: Params) -> Array:
+        return super().mean(params)[0]
+
+    def landmarks(self, params: Params) -> Landmarks:
+        return Landmarks(breaks=[np.zeros((1, 1, 1)), np.ones((1, 1, 1))])
+
+    def keywords(self, params: Params) -> dict[str, Array]:
+        return {"alpha": params[0][0], "beta": params[0][1]}
+
+    def scipy(self, **keywords: Array) -> Frozen:
+        return stats.beta(keywords["alpha"], keywords["beta"])

@@ -1,0 +1,90 @@
+"""Rewrite one row's log density so that its costly steps run on smaller arrays, or not at all."""
+
+from functools import cache, reduce
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor import scalar as ps
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.tensor.elemwise import Elemwise
+
+from pp_bvd.arrays import Axes
+from pp_bvd.graphs.links import log_of
+from pp_bvd.graphs.rewriting import Variation, as_float, equals, made_by, size_of
+
+_EVERY_CELL = Axes.NODE | Axes.MEMBER
+_MODEST = 100.0
+_SMALL_POWERS = range(1, 9)
+
+
+class Cheaper:
+    """A rule for `rebuild`. Only the steps that run for every candidate outcome change."""
+
+    def __init__(self, varies: Variation) -> None:
+        self._varies, self._log = varies, cache(self._log_of)
+
+    def __call__(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        output = node.outputs[0]
+        if not isinstance(node.op, Elemwise) or output.dtype != "float64":
+            return None
+        made = self._rewritten(node.op.scalar_op, inputs) if self._moves(output) else None
+        return None if made is None or made.type.shape != output.type.shape else [made]
+
+    def _moves(self, var: Variable) -> bool:
+        return Axes.NODE in self._varies[var]
+
+    def _is_large(self, var: Variable) -> bool:
+        return _EVERY_CELL in self._varies[var]
+
+    def _rewritten(self, op: ps.ScalarOp, inputs: list[Variable]) -> Variable | None:
+        if not isinstance(op, ps.Add | ps.Mul | ps.TrueDiv | ps.Pow | ps.Log):
+            return None
+        first, *rest = inputs = [as_float(each) for each in inputs]
+        if isinstance(op, ps.Add | ps.Mul):
+            # The small terms are combined first, which saves passes over the large one.
+            inputs.sort(key=lambda x: (len(self._varies[x]), self._moves(x), size_of(x)))
+            return reduce(pt.add if isinstance(op, ps.Add) else self._times, inputs)
+        if isinstance(op, ps.TrueDiv) and not self._moves(rest[0]):
+            return self._times(pt.reciprocal(rest[0]), first)
+        if isinstance(op, ps.Pow):
+            return self._power(first, rest[0])
+        return self._log(first) if isinstance(op, ps.Log) else None
+
+    def _times(self, factor: Variable, x: Variable) -> Variable:
+        if self._moves(factor) or not self._is_large(x):
+            return factor * x
+        inner = x.owner.inputs
+        if made_by(x, ps.Mul) and len(inner) == 2 and not self._moves(inner[0]):
+            return self._times(factor * inner[0], inner[1])
+        if made_by(x, ps.Log1p):
+            # A log density is added to others, so only its absolute error counts.
+            return factor * pt.switch(abs(factor) < _MODEST, pt.log(inner[0] + np.float64(1)), x)
+        if made_by(x, ps.Sqr) and made_by(inner[0], ps.Mul):
+            scale, *scaled = inner[0].owner.inputs
+            if len(scaled) == 1 and self._varies[scale] in Axes.MEMBER:
+                return (factor * scale * scale) * pt.sqr(scaled[0])
+        return factor * x
+
+    def _power(self, base: Variable, exponent: Variable) -> Variable | None:
+        if whole := next((n for n in _SMALL_POWERS if equals(exponent, n)), 0):
+            return _whole_power(base, whole)
+        if isinstance(exponent, Constant) or not self._is_large(base**exponent):
+            return None
+        return pt.switch(base > np.float64(0), pt.exp(exponent * self._log(base)), base**exponent)
+
+    def _log_of(self, x: Variable) -> Variable:
+        """The logarithm of a product is a sum of two that are much smaller."""
+        if made_by(x, ps.Mul) and self._is_large(x) and len(x.owner.inputs) == 2:
+            outcome, factor = sorted(x.owner.inputs, key=lambda each: not self._moves(each))
+            if Axes.MEMBER not in self._varies[outcome] and not self._moves(factor):
+                inverted = made_by(factor, ps.Reciprocal)
+                log = -log_of(factor.owner.inputs[0]) if inverted else log_of(factor)
+                return pt.switch(factor > np.float64(0), pt.log(outcome) + log, pt.log(x))
+        return pt.log(x)
+
+
+def _whole_power(base: Variable, exponent: int) -> Variable:
+    if exponent == 1:
+        return base
+    even = pt.sqr(_whole_power(base, exponent // 2))
+    return even * base if exponent % 2 else even

@@ -1,0 +1,93 @@
+"""The weighted members that the integrator works on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from pp_bvd.arrays import Array, Params
+from pp_bvd.arrays.averages import count_rows, of_members, of_rows
+
+_CHUNK_CELLS = 2**17
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Outcomes of interest, each an array over rows and members."""
+
+    breaks: list[Array] = field(default_factory=list)  # may be a kink or the edge of the support
+    centres: list[Array] = field(default_factory=list)  # may be near a mode
+    atoms: list[Array] = field(default_factory=list)  # may hold mass of its own
+
+
+class Density(Protocol):
+    """All that the integrator knows of a family."""
+
+    discrete: bool
+
+    def logp(self, params: Params, y: Array) -> Array: ...
+
+    def landmarks(self, params: Params) -> Landmarks: ...
+
+
+F = TypeVar("F", bound=Density)
+D = TypeVar("D", bound=Density, covariant=True)
+
+
+@dataclass(frozen=True)
+class Members(Generic[D]):
+    family: D
+    params: Params
+    weights: Array
+    n_rows: int
+    # Outcomes that may hold mass of their own, as (rows, count).
+    atoms: Array | None = None
+
+    @staticmethod
+    def of(family: F, params: Params, weights: Array, n_rows: int = 1) -> "Members[F]":
+        return Members(family, params, weights, max(n_rows, count_rows(weights, *params)))
+
+    @property
+    def count(self) -> int:
+        return int(self.weights.shape[-1])
+
+    def rows(self, rows: Array) -> "Members[D]":
+        return self if len(rows) == self.n_rows else self.part(rows)
+
+    def part(self, rows: Array | slice) -> "Members[D]":
+        params, count = [of_rows(x, rows) for x in self.params], len(np.arange(self.n_rows)[rows])
+        atoms = None if self.atoms is None else self.atoms[rows]
+        return Members(self.family, params, of_rows(self.weights, rows), count, atoms)
+
+    def subset(self, members: Array) -> "Members[D]":
+        """Some members for each row, equally weighted."""
+        params = [of_members(each, members) for each in self.params]
+        weights = np.full((1, 1, members.shape[-1]), 1 / members.shape[-1])
+        return replace(self, params=params, weights=weights)
+
+    def logp(self, rows: Array | slice, y: Array) -> Array:
+        """Each member's log density at ``y``, which has a line of nodes for each of ``rows``."""
+        if self.atoms is None or y.size * self.count < _CHUNK_CELLS // 8:
+            return self._logp(rows, y)
+        on_atom = (y[..., None] == self.atoms[rows][:, None]).any(-1)
+        if on_atom.all() or not on_atom.any():
+            return self._logp(rows, y)
+        # An atom's mass is often a costly distribution function, which other nodes are spared.
+        logp = np.array(self._logp(rows, np.where(on_atom, y[~on_atom][0], y)))
+        lines = np.arange(self.n_rows)[rows][np.nonzero(on_atom)[0]]
+        logp[on_atom] = self._logp(lines, y[on_atom][:, None])[:, 0]
+        return logp
+
+    def _logp(self, rows: Array | slice, y: Array) -> Array:
+        logp = self.family.logp([of_rows(each, rows) for each in self.params], y[..., None])
+        if not logp.max() < np.inf:
+            # Overflow far out in a tail. Were there mass, the check of the total would miss it.
+            logp = np.where(logp < np.inf, logp, -np.inf)
+        shape = (*y.shape, self.count)
+        return logp if logp.shape == shape else np.broadcast_to(logp, shape)
+
+    def chunks(self, n_lines: int, n_nodes: int) -> Iterator[slice]:
+        """Ranges of lines whose log densities fit in the cache."""
+        step = max(1, _CHUNK_CELLS // (n_nodes * self.count))
+        return (slice(start, start + step) for start in range(0, n_lines, step))

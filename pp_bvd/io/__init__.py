@@ -1,0 +1,1 @@
+"""Open traces, and write what users keep: labels, records of refits, stores and printouts."""

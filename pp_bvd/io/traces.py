@@ -1,0 +1,91 @@
+"""Open a trace, whichever way the user holds it."""
+
+import os
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from pp_bvd.io.portable import restored
+
+_GROUPS = ("posterior", "log_likelihood", "bias_variance", "prior_comparison")
+
+
+# A DataTree, a Dataset of draws, a path, or the `InferenceData` that only ArviZ 0 has.
+TraceLike = Any
+
+
+def as_tree(data: TraceLike) -> xr.DataTree:
+    """A DataTree that shares its arrays with ``data``. A file is opened lazily."""
+    if isinstance(data, str | os.PathLike):
+        return _open(data)
+    if isinstance(data, xr.DataTree):
+        # A single group, such as `trace.posterior`, is a set of draws.
+        return data if data.children else as_tree(data.to_dataset())
+    if isinstance(data, xr.Dataset):
+        return xr.DataTree.from_dict({"posterior": data})
+    if type(data).__name__ == "InferenceData":
+        return xr.DataTree.from_dict({name: data[name] for name in data.groups()})
+    raise TypeError(
+        f"Expected a trace (DataTree or InferenceData) or its path, not {type(data).__name__}. "
+        "Arrays of predictions go through `from_predictions`, and the result of `pm.fit` "
+        "through its `.sample()`."
+    )
+
+
+def _open(name: str | os.PathLike[str]) -> xr.DataTree:
+    path = Path(name).expanduser()
+    if not path.exists():
+        from arviz_base import load_arviz_data
+        from arviz_base.datasets import LOCAL_DATASETS, REMOTE_DATASETS
+
+        if str(name) in LOCAL_DATASETS | REMOTE_DATASETS:
+            return as_tree(load_arviz_data(str(name)))
+        raise FileNotFoundError(
+            f"{name} does not exist, and is not a trace that ArviZ bundles "
+            f"({', '.join(LOCAL_DATASETS)})."
+        )
+    engine = "zarr" if path.is_dir() else "h5netcdf"
+    try:
+        tree = xr.open_datatree(path, engine=engine, cache=False)
+    except (OSError, ValueError, KeyError) as error:
+        kind = "Zarr store" if path.is_dir() else "NetCDF-4 file"
+        raise ValueError(
+            f"{name} is truncated or is not a {kind} ({error}). "
+            "Save the trace again, with `to_netcdf` or `to_zarr`."
+        ) from error
+    if not any(each in tree.children for each in _GROUPS):
+        raise ValueError(f"{name} is not a trace: it has no `posterior` or `log_likelihood` group.")
+    return tree
+
+
+def as_native(tree: xr.DataTree) -> TraceLike:
+    """The kind of trace that the installed ArviZ takes: before 1.0, an ``InferenceData``."""
+    return import_module("arviz").from_datatree(tree) if version("arviz") < "1" else tree
+
+
+def group(tree: xr.DataTree, name: str) -> xr.Dataset:
+    """A group's data set, which is empty if the group is absent."""
+    return restored(tree[name].to_dataset()) if name in tree.children else xr.Dataset()
+
+
+def put_group(trace: TraceLike, name: str, dataset: xr.Dataset) -> None:
+    """Add or replace a group of the user's own object."""
+    if isinstance(trace, xr.DataTree):
+        if not trace.children:
+            raise ValueError(f"A single group cannot hold `{name}`. Pass the whole trace.")
+        trace[name] = dataset
+        return
+    if name in trace.groups():
+        delattr(trace, name)
+    trace[name] = dataset
+
+
+def check_version(found: int | str | None, supported: int, what: str) -> None:
+    if found is None or not 1 <= int(found) <= supported:
+        raise ValueError(
+            f"{what} has format version {found}, and this pp_bvd reads up to {supported}. "
+            "Upgrade pp_bvd."
+        )

@@ -1,0 +1,76 @@
+"""A family that is known only by the graph of one row's log density."""
+
+from dataclasses import replace
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pp_bvd.arrays import Array, Axes, Params
+from pp_bvd.families.family import Family
+from pp_bvd.graphs.batched import Batched, CompileKwargs
+from pp_bvd.graphs.cheaper import Cheaper
+from pp_bvd.graphs.landmarks import landmarks_of
+from pp_bvd.graphs.rewriting import Variation, as_float, frontier, rebuild, size_of
+from pp_bvd.integrate.members import Landmarks
+
+
+class GraphFamily(Family):
+    """Its ``params`` are whatever parts of the log density do not depend on the outcome.
+
+    ``keywords`` has their graphs, which the caller computes once for each block.
+    """
+
+    def __init__(
+        self,
+        logp: Variable,
+        y: Variable,
+        varies: Variation,
+        discrete: bool,
+        mean: Variable | None,
+        compile_kwargs: CompileKwargs,
+    ) -> None:
+        self.discrete, self.event_ndim = discrete, y.ndim
+        marks = {} if y.ndim else landmarks_of(logp, varies, discrete)
+        (fast,) = rebuild([logp], Cheaper(varies))
+        parts = [x for x in frontier([fast], lambda x: Axes.NODE not in varies[x]) if varies[x]]
+        # The integrator picks other members for each row, so what varies by member varies by row.
+        inputs = {y: Axes.ROW | Axes.NODE} | {x: varies[x] | Axes.ROW for x in parts}
+        self._logp, self._n_parts = Batched(inputs, [as_float(fast)], compile_kwargs), len(parts)
+        roots = [root for each in marks.values() for root in each]
+        every = list(dict.fromkeys([*parts, *roots, *([] if mean is None else [mean])]))
+        self.keywords = {str(k): var for k, var in enumerate(every)}
+        self._marks = {kind: list(map(every.index, each)) for kind, each in marks.items()}
+        self._mean = None if mean is None else every.index(mean)
+        self._count = len(every)
+        widest = max(map(size_of, (y, *parts)))
+        self.block = replace(self.block, cells=self.block.cells // widest)
+
+    def __getstate__(self) -> dict[str, object]:
+        # The graphs reach back to the model's data, which a worker does not need twice.
+        return self.__dict__ | {"keywords": {}}
+
+    def parametrize(self, given: dict[str, Array]) -> Params:
+        return [given[str(k)] for k in range(self._count)]
+
+    def logp(self, params: Params, y: Array) -> Array:
+        return self._logp(np.asarray(y, dtype=float), *params[: self._n_parts])[0]
+
+    def landmarks(self, params: Params) -> Landmarks:
+        def entries(positions: list[int]) -> list[Array]:
+            return [x for k in positions for x in params[k].reshape(-1, *params[k].shape[-3:])]
+
+        return Landmarks(**{kind: entries(each) for kind, each in self._marks.items()})
+
+    def mean(self, params: Params) -> Array:
+        if self._mean is not None and self.event_ndim:
+            return params[self._mean]
+        if self._mean is not None:
+            # Some of PyMC's formulas are wrong, or give a mean where the tails allow none.
+            extremes = np.unique(
+                [at % x.shape[-1] for x in params for at in (x.argmin(), x.argmax())]
+            )
+            few = [x[..., extremes] if x.shape[-1] > 1 else x for x in params]
+            known, tested = few[self._mean], super().mean(few)
+            if (np.abs(known - tested) <= 1e-5 * (np.abs(known) + known.std()) + 1e-12).all():
+                return params[self._mean]
+        return super().mean(params)

@@ -1,0 +1,1 @@
+"""The kinds of split, block by block, and their errors."""

@@ -1,0 +1,1 @@
+"""Every way in (a model, named parameters, arrays, the trace alone) gives one `Ensemble`."""

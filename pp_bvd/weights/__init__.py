@@ -1,0 +1,1 @@
+"""Holding out is one mechanism: a weight for each member and row."""
