@@ -1,5 +1,7 @@
-"""Checks of arguments that several stages share."""
+"""Checks of arguments, and ways to word a message, that all stages share."""
 
+import sys
+import warnings
 from collections.abc import Collection, Hashable, Iterable
 
 import numpy as np
@@ -38,3 +40,19 @@ def one_name(var_name: object) -> str | None:
             raise ValueError(f"`var_name` takes one outcome at a time, not {var_name!r}.")
         (var_name,) = var_name
     return None if var_name is None else str(getattr(var_name, "name", var_name))
+
+
+def warn(message: str) -> None:
+    """From the user's line, however deep in the package it is found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals["__name__"].startswith("pp_bvd."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def several_names(var_name: object) -> list[str | None]:
+    """The outcomes that a call names. None stands for the only one."""
+    names = list(dict.fromkeys(var_name)) if isinstance(var_name, list | tuple) else [var_name]
+    if not names:
+        raise ValueError("`var_name` is empty. Name at least one outcome.")
+    return [one_name(each) for each in names]

@@ -12,7 +12,6 @@ from typing import Any
 
 import pp_bvd as bvd
 from pp_bvd.decomposing.decompose import count_high_k
-from pp_bvd.io import report
 from pp_bvd.scoring.kinds import SPLITS
 
 # The library's messages speak of Python arguments. These say the same for a shell.
@@ -131,8 +130,7 @@ def _compare(options: argparse.Namespace) -> tuple[Any, str, Any]:
     if len(set(options.traces)) < len(options.traces):
         raise ValueError("A trace is named twice.")
     table = bvd.compare({name: name for name in options.traces}, **_shared(options))
-    text = report.Report([f"{table.attrs['loss']}.", report.ranking(table)]).text()
-    return table, text, table.to_dict("index")
+    return table, repr(table), table.to_dict("index")
 
 
 def _decompose(options: argparse.Namespace) -> tuple[Any, str, Any]:
@@ -164,6 +162,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("pp-bvd: interrupted", file=sys.stderr)
         return 130
     for warning in caught:
-        if warning.filename == __file__:
+        if issubclass(warning.category, UserWarning):
             print(f"pp-bvd: warning: {warning.message}", file=sys.stderr)
     return 0

@@ -6,7 +6,7 @@ import pymc as pm
 from pp_bvd.model.view import ModelView
 from pp_bvd.refitting.options import Options
 from pp_bvd.refitting.problem import Problem
-from pp_bvd.refitting.runs import Run
+from pp_bvd.refitting.runs import Job
 
 
 def data(n_rows=60, n_predictors=4, seed=0, beta=None):
@@ -49,7 +49,8 @@ def grouped(centred=False, n_groups=12, each=6, seed=0):
 
 def counts_of(model, n, seed, **options):
     """How often each refit saw each row, as (refits, rows)."""
-    datasets = Run([Problem(ModelView(model))], Options(n, random_seed=seed, **options)).datasets
+    job = Job([Problem(ModelView(model))], Options(n=n, random_seed=seed, **options))
+    datasets = job.run(lambda run: run.design)
     (weights,) = datasets.take(np.arange(n)).values()
     return weights.T.astype(int)
 

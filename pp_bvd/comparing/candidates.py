@@ -1,128 +1,145 @@
-"""Refit the candidates of a prior comparison, and score them."""
+"""Fit the candidates of a prior comparison, and score them."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import json
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pp_bvd.arguments import listed
-from pp_bvd.comparing.coefficients import Coefficients, caveats, coefficient_table, joined
+from pp_bvd.arrays import Array, spread_evenly
+from pp_bvd.comparing.coefficients import Coefficients, Shrinkage, joined
 from pp_bvd.comparing.compare import naming
-from pp_bvd.comparing.losses import Loss, held_out_loss, ranked
+from pp_bvd.comparing.leaving_out import LeftOut, left_out
 from pp_bvd.comparing.prior_comparison import PriorComparison
+from pp_bvd.comparing.table import ranked, verdict
 from pp_bvd.decomposing.parameters import estimates_of
-from pp_bvd.model.kinds import check_model
+from pp_bvd.held_out.loss import Loss
+from pp_bvd.held_out.refits import on_folds, on_fresh_rows
+from pp_bvd.model.kinds import UserModel
+from pp_bvd.model.rows import group_labels
 from pp_bvd.model.view import ModelView
-from pp_bvd.refitting import strengths as ranges
-from pp_bvd.refitting import traces
+from pp_bvd.refitting.designs.design import Design, Whole
 from pp_bvd.refitting.errors import FitError
 from pp_bvd.refitting.fitters import Fits, Fitter
 from pp_bvd.refitting.options import Options
 from pp_bvd.refitting.problem import Problem
-from pp_bvd.refitting.runs import Run
+from pp_bvd.refitting.runs import FOR_MANY, FOR_ONE, Job, Run
+from pp_bvd.refitting.traces import as_trace
 from pp_bvd.sources.load import load_ensemble
 from pp_bvd.sources.record import REFITS_GROUP
-from pp_bvd.sources.request import Request
+from pp_bvd.sources.request import NewData, Request, Truth
 from pp_bvd.sources.truth import true_likelihood
-from pp_bvd.workers import Workers, fast_arithmetic, progress
+from pp_bvd.workers import fast_arithmetic
+
+_DRAWS_FOR_TRAINING_LOSS = 400
 
 
 @dataclass(frozen=True)
-class _Scored:
+class Candidate:
+    """One candidate, or one setting of a path."""
+
     loss: Loss
     coefficients: Coefficients
     training_loss: float
     notes: Sequence[str]
 
 
+@dataclass(frozen=True)
+class TestedOn:
+    """What the candidates are scored on."""
+
+    var_names: Sequence[str | None]
+    new_data: NewData | None
+    truth: Truth | None
+
+    def check(self, problem: Problem, options: Options) -> None:
+        for name in self.var_names:
+            problem.view.outcome(name)
+        if self.truth is not None and not options.replaces_data:
+            raise ValueError("`truth` is for refits on simulated or supplied data sets.")
+        if options.datasets is not None and self.truth is None and self.new_data is None:
+            raise ValueError(
+                "The model's own outcomes may be among `datasets`, or be placeholders. Pass what "
+                "made the data sets as `truth=`, or outcomes to test on as `new_data=`. For folds "
+                "of the model's rows, use `folds=`."
+            )
+
+
+def job_for(problems: Sequence[Problem], options: Options, source: Problem | None = None) -> Job:
+    return Job(problems, options, source, FOR_MANY if options.replaces_data else FOR_ONE)
+
+
 def compare_candidates(
-    model: Any, candidates: Mapping[Any, Any], var_name: str | None, options: Options
+    model: UserModel, candidates: Mapping[Hashable, object], test: TestedOn, options: Options
 ) -> PriorComparison:
-    problems, view = {}, None if model is None else ModelView(model)
+    view = None if model is None else ModelView(model, options.compile_kwargs)
+    problems = {}
     for name, candidate in candidates.items():
         with naming(name):
-            swaps = isinstance(candidate, Mapping)
             if hasattr(candidate, "owner"):
                 raise TypeError("Say which variable gets this prior: {'beta': prior}.")
-            if swaps:
-                check_model(model)
-            problems[name] = Problem(view, candidate) if swaps else Problem(ModelView(candidate))
-            problems[name].view.outcome(var_name)
-    source = Problem(view) if model is not None and options.simulate_from is not None else None
+            if isinstance(candidate, Mapping):
+                problems[name] = Problem(view or ModelView(model), candidate)
+            else:
+                problems[name] = Problem(ModelView(candidate, options.compile_kwargs))
+            test.check(problems[name], options)
+    source = (
+        Problem(view)
+        if view and (options.simulate_from is not None or test.truth is not None)
+        else None
+    )
     _refuse_other_observations(({"model": source} if source else {}) | problems, options)
-    run = Run(list(problems.values()), options, source)
-    for name, fitter in zip(problems, run.fitters, strict=True):
-        with naming(name):
-            fitter.reference(1.0)
-    scorer, scored, results = _Scorer(run, var_name), {}, run.refit_all()
-    for name, fitter in zip(problems, run.fitters, strict=True):
-        with naming(name):
-            (fits,) = next(results)
-            if isinstance(fits, FitError):
-                raise fits
-            scored[name] = scorer(fitter, fits, 1.0)
-    swapped = [rv.name for problem in problems.values() for rv in problem.priors]
-    # Names give no order of strength, but a stronger prior fits the training rows worse.
-    order = sorted(scored, key=lambda name: (scored[name].training_loss, -_variance(scored[name])))
-    return _comparison(run, scored, order, swapped, [], is_path=False)
+    options = _with_shared_groups(
+        options,
+        [
+            *problems.values(),
+            *([Problem(view)] if view and isinstance(options.groups, str) else []),
+        ],
+    )
+
+    def work(run: Run) -> PriorComparison:
+        scorer, scored = Scorer(run, test), {}
+        scorer.claim([1.0])
+        for k, name in enumerate(problems):
+            with naming(name):
+                (found,) = scorer(k, [1.0])
+                if isinstance(found, FitError):
+                    raise found
+                scored[name] = found
+        swapped = [rv.name for problem in problems.values() for rv in problem.priors]
+        return scorer.comparison(scored, by_training_loss(scored), swapped, "prior")
+
+    return job_for(list(problems.values()), options, source).run(work)
 
 
-def follow_path(
-    model: Any, variables: list[Any], strengths: Any, var_name: str | None, options: Options
-) -> PriorComparison:
-    problem = Problem(ModelView(model), scaled=variables)
-    ranges.check_scalable(problem)
-    problem.view.outcome(var_name)
-    asked = None if strengths is None else ranges.checked(strengths)
-    run = Run([problem], options)
-    (fitter,) = run.fitters
-    asked = asked or ranges.default_strengths(fitter)
-    feasible, errors = [], []
-    for strength in reversed(asked):
-        try:
-            fitter.reference(strength)
-        except FitError as error:
-            errors.append(error)
-            break
-        feasible.append(strength)
-    scorer, scored = _Scorer(run, var_name), {}
-    results = next(run.refit_all(feasible)) if feasible else []
-    pairs = zip(feasible, results, strict=True)
-    for strength, fits in progress(pairs, len(feasible), "Scoring", options.progressbar):
-        if isinstance(fits, FitError):
-            errors.insert(0, fits)
-        else:
-            scored[strength] = scorer(fitter, fits, strength)
-    if not scored:
-        raise ValueError(f"No strength has a fit, not even {asked[-1]:g}. {errors[0]}")
-    notes = []
-    if errors:
-        reason = str(errors[0]).split(". ")[0]
-        weakest = f"{min(scored):g}, above {'0' if asked[0] == 0 else 'what was asked'}"
-        notes.append(
-            f"The path starts at {weakest}, since weaker priors give no MLE or mode. {reason}."
-        )
-        if strengths is not None:
-            warnings.warn(notes[0], stacklevel=3)
-    names = [rv.name for rv in problem.scaled]
-    return _comparison(run, scored, sorted(scored), names, notes, is_path=True)
+def by_training_loss(scored: Mapping[Hashable, Candidate]) -> list[Hashable]:
+    """Weakest first. Names give no order, but a stronger prior fits the training rows worse."""
+    return sorted(
+        scored, key=lambda name: (scored[name].training_loss, -scored[name].loss.variance.total)
+    )
 
 
-def _variance(scored: _Scored) -> float:
-    return float(scored.loss.parts["from_variance"].total)
+def _with_shared_groups(options: Options, problems: Sequence[Problem]) -> Options:
+    """Only some models may have the index that is named, as a pooled one has not."""
+    for problem in problems if isinstance(options.groups, str) else ():
+        with suppress(ValueError):
+            outcome = next(iter(problem.outcomes.values()))
+            return replace(options, groups=group_labels(problem.view, outcome, options.groups))
+    return options
 
 
-def _refuse_other_observations(problems: Mapping[Any, Problem], options: Options) -> None:
+def _refuse_other_observations(problems: Mapping[Hashable, Problem], options: Options) -> None:
     (leader, first), *_ = problems.items()
     by_name = options.simulate_from is not None or any(
         len(each.outcomes) > 1 for each in problems.values()
     )
 
-    def outcomes(problem: Problem) -> dict[str, Any]:
+    def outcomes(problem: Problem) -> dict[str, Array]:
         return {name if by_name else "": each.whole for name, each in problem.outcomes.items()}
 
     def matches(problem: Problem) -> bool:
@@ -138,76 +155,149 @@ def _refuse_other_observations(problems: Mapping[Any, Problem], options: Options
         )
 
 
-class _Scorer:
-    def __init__(self, run: Run, var_name: str | None) -> None:
-        self._run, self._var_name = run, var_name
-        self._truth: Any = None
+@dataclass(frozen=True)
+class Scorer:
+    run: Run
+    test: TestedOn
 
-    def __call__(self, fitter: Fitter, fits: Fits, strength: float) -> _Scored:
-        density, problem, options = fitter.density, fitter.density.problem, self._run.options
-        posterior = traces.parameters(density, *traces.layout_of(fitter.fit, fits))
-        record = traces.record_of(fitter, fits, ())
-        tree = xr.DataTree.from_dict({"posterior": posterior, REFITS_GROUP: record})
-        ensemble = load_ensemble(tree, Request(var_name=self._var_name, view=problem.view))
-        if options.simulate_from is not None and self._truth is None:
-            self._truth = true_likelihood(
-                options.simulate_from, ensemble, Request(view=self._run.source.view)
-            )
-        with fast_arithmetic():
-            reference = fitter.reference(strength)[0]
-            training_loss = float(density.training_loss(reference, fitter.reference_data).mean())
-        refits = estimates_of(posterior, fitter.fit != "map")
-        if record.attrs.get("stand_ins"):
-            estimate = refits.mean("refit")
-        else:
-            full = fitter.full_fit(strength)
-            draws = {"draw": np.arange(full.shape[1])}
-            estimate = traces.parameters(density, full, draws).mean("draw")
-        centres = {rv.name: problem.centre(rv) for rv in problem.free}
-        return _Scored(
-            held_out_loss(ensemble, self._truth, Workers(options.executor)),
-            Coefficients(estimate, refits, centres, problem.auxiliary),
-            training_loss,
-            [*problem.notes, *fits.notes],
+    @cached_property
+    def _for_spread(self) -> Design | None:
+        """The data sets over which the coefficients' spread is taken. A posterior needs none."""
+        run, options = self.run, self.run.job.options
+        if options.replaces_data:
+            return run.design
+        if run.fit != "map":
+            return None
+        return run.design if options.folds is None else run.resamples()
+
+    def claim(self, strengths: Sequence[float]) -> None:
+        run = self.run
+        run.claim(
+            run.design
+            if run.job.options.folds is not None
+            else self._for_spread or Whole(run.units),
+            strengths,
         )
 
+    def __call__(self, model: int, strengths: Sequence[float]) -> Iterator[Candidate | FitError]:
+        run, design = self.run, self._for_spread
+        fitter, options = run.fitters[model], run.job.options
+        view = fitter.density.problem.view
+        requests = [
+            Request(var_name=name, view=view, new_data=self.test.new_data)
+            for name in self.test.var_names
+        ]
+        nothing = [None] * len(strengths)
+        spread = run.refit(model, design, strengths) if design else nothing
+        on_folds = nothing
+        if options.folds is not None and self.test.new_data is None:
+            on_folds = run.refit(model, run.design, strengths, "folds")
+        full = (
+            nothing
+            if options.replaces_data
+            else left_out(run, model, strengths, requests, run.units)
+        )
+        for strength, *results in zip(strengths, spread, on_folds, full, strict=True):
+            if failures := [each for each in results if isinstance(each, FitError)]:
+                yield failures[0]
+            else:
+                yield self._scored(fitter, strength, requests, *results)
 
-def _comparison(
-    run: Run,
-    scored: Mapping[Any, _Scored],
-    weakest_first: list[Any],
-    variables: list[str],
-    notes: list[str],
-    is_path: bool,
-) -> PriorComparison:
-    table = ranked({name: each.loss for name, each in scored.items()})
-    best = table.index[0]
-    close = table.index[(table["loss_diff"] <= table["loss_dse"]) | (table.index == best)]
-    table = (table.sort_index() if is_path else table).rename_axis(
-        "strength" if is_path else "prior"
-    )
-    fits = {name: scored[name].coefficients for name in weakest_first}
-    truth = run.options.simulate_from
-    coefficients, shrinkage, variables = coefficient_table(
-        fits, list(dict.fromkeys(variables)), truth if isinstance(truth, Mapping) else {}
-    )
-    table["shrinkage"] = shrinkage
-    order = list(table.index) if is_path else list(scored)
-    own = [f"{name}: {note}" for name in order for note in scored[name].notes]
-    notes = [*notes, *caveats(fits, variables)]
-    if run.datasets.record.attrs.get("stand_ins"):
-        notes.append("The model's own outcomes are stand-ins, so estimates are means over refits.")
-    held_out = next(iter(scored.values())).loss
-    return PriorComparison(
-        table,
-        pd.Series([best]).tolist()[0],
-        max(close.tolist(), key=weakest_first.index),
-        joined({name: fits[name].estimate for name in order}),
-        coefficients.loc[order].rename_axis([table.index.name, "parameter"]),
-        tuple(variables),
-        weakest_first[0],
-        held_out.ensemble.var_name,
-        held_out.ensemble.description,
-        "truth" if truth is not None else held_out.evaluate,
-        (*notes, *run.notes, *own),
-    )
+    def _scored(
+        self,
+        fitter: Fitter,
+        strength: float,
+        requests: Sequence[Request],
+        spread: Fits | None,
+        folds: Fits | None,
+        full: LeftOut | None,
+    ) -> Candidate:
+        density, run = fitter.density, self.run
+        refits = None
+        if spread and self._for_spread:
+            groups = as_trace(fitter, self._for_spread, spread, strength=strength)
+            refits = estimates_of(groups["posterior"], fitter.fit != "map")
+        if full is None:
+            loss = self._on_fresh_rows(xr.DataTree.from_dict(groups), requests)
+        elif folds:
+            groups = as_trace(fitter, run.design, folds, strength=strength)
+            groups[REFITS_GROUP].attrs["row_sets"] = json.dumps(run.sets_of(density.problem))
+            ensembles = [load_ensemble(xr.DataTree.from_dict(groups), each) for each in requests]
+            loss = on_folds(ensembles, full.loss, run.job.options.workers)
+        else:
+            loss = full.loss
+        with fast_arithmetic():
+            theta = fitter.reference(strength)[0]
+            theta = theta[:, spread_evenly(theta.shape[1], _DRAWS_FOR_TRAINING_LOSS)]
+            training_loss = float(
+                density.training_loss(theta, fitter.reference_data, strength).mean()
+            )
+        coefficients = Coefficients.of(density, full and full.fit, refits, full and full.jackknife)
+        notes = [
+            *density.problem.notes,
+            *loss.notes,
+            *(note for each in (spread, folds) if each for note in each.notes),
+        ]
+        return Candidate(loss, coefficients, training_loss, notes)
+
+    def _on_fresh_rows(self, tree: xr.DataTree, requests: Sequence[Request]) -> Loss:
+        truth, workers = self._truth, self.run.job.options.workers
+        requests = [replace(each, joint=truth is not None) for each in requests]
+        ensembles = [load_ensemble(tree, each) for each in requests]
+        if truth is None:
+            if lacking := [each.var_name for each in ensembles if each.targets is None]:
+                raise ValueError(f"`new_data` has no outcomes of {listed(lacking)} to test on.")
+            return on_fresh_rows(ensembles, [None] * len(ensembles), workers)
+        pairs = zip(ensembles, requests, strict=True)
+        truths = [
+            true_likelihood(truth, x, replace(request, view=self.run.source.view))
+            for x, request in pairs
+        ]
+        return on_fresh_rows(ensembles, truths, workers)
+
+    @property
+    def _truth(self) -> Truth | None:
+        if self.test.truth is not None or self.test.new_data is not None:
+            return self.test.truth
+        return self.run.job.options.simulate_from
+
+    def comparison(
+        self,
+        scored: Mapping[Hashable, Candidate],
+        weakest_first: Sequence[Hashable],
+        variables: Sequence[str],
+        index: str,
+        notes: Sequence[str] = (),
+    ) -> PriorComparison:
+        """``index`` is "prior" for named candidates, and otherwise the setting of a path."""
+        options, losses = self.run.job.options, {name: each.loss for name, each in scored.items()}
+        table = ranked(losses)
+        best, words = table.index[0], verdict(table, losses) if index == "prior" else ""
+        close = table.index[(table["loss_diff"] <= table["loss_dse"]) | (table.index == best)]
+        table = (table if index == "prior" else table.sort_index()).rename_axis(index)
+        fits = {name: scored[name].coefficients for name in weakest_first}
+        truth = options.simulate_from if self.test.truth is None else self.test.truth
+        found = Shrinkage(fits, list(dict.fromkeys(variables)))
+        coefficients, table["shrinkage"] = found.tables(truth if isinstance(truth, Mapping) else {})
+        order = list(scored if index == "prior" else table.index)
+        notes = [*notes, *found.caveats(), *self.run.notes(self._for_spread)]
+        if options.replaces_data:
+            notes.append("The estimates are means over the refits.")
+        elif self._for_spread is None and (options.n or options.resample):
+            notes.append("`n` and `resample` were not used: each candidate is sampled once.")
+        notes += [f"{name}: {note}" for name in order for note in scored[name].notes]
+        first = next(iter(losses.values()))
+        view = self.run.job.problems[0].view
+        return PriorComparison(
+            table=table,
+            best=pd.Series([best]).tolist()[0],
+            best_within_se=max(close.tolist(), key=weakest_first.index),
+            estimates=joined({name: fits[name].estimate for name in order}),
+            coefficients=coefficients.loc[order].rename_axis([index, "parameter"]),
+            variables=tuple(found.variables),
+            least_penalised=weakest_first[0],
+            var_name=", ".join(view.outcome(name).name for name in self.test.var_names),
+            ensemble=first.ensemble,
+            evaluate=first.evaluate,
+            notes=(*notes, *filter(None, [words])),
+        )

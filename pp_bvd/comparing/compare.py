@@ -3,36 +3,46 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from pp_bvd.arguments import listed, one_name
+from pp_bvd.arguments import listed, several_names, warn
 from pp_bvd.arrays import Array
-from pp_bvd.comparing.losses import held_out_loss, ranked
-from pp_bvd.families.likelihood import Likelihood
+from pp_bvd.comparing.entries import Entry, Scoring
+from pp_bvd.comparing.table import Comparison, ranked, verdict
+from pp_bvd.held_out.loss import Loss
 from pp_bvd.io.report import SCORED_ON
-from pp_bvd.io.traces import as_tree
+from pp_bvd.io.traces import TraceLike, as_tree
+from pp_bvd.labels.draws import SampleDims
+from pp_bvd.model.kinds import UserModel
+from pp_bvd.refitting.errors import RoughError
 from pp_bvd.sources.ensemble import Ensemble
-from pp_bvd.sources.from_arrays import holds_predictions
-from pp_bvd.sources.load import load_ensemble, view_of
-from pp_bvd.sources.request import Request, Truth
+from pp_bvd.sources.load import view_of
+from pp_bvd.sources.request import FamilySpec, NewData, Request, Truth
 from pp_bvd.workers import Workers
+
+T = TypeVar("T")
 
 
 def compare(
-    compare_dict: Mapping[Any, Any],
-    models: Any = None,
-    var_name: str | None = None,
+    compare_dict: Mapping[Hashable, TraceLike],
+    models: UserModel = None,
+    var_name: str | Sequence[str] | None = None,
     *,
-    truth: Any = None,
-    family: Any = None,
-    params: Mapping[str, Any] | None = None,
-    sample_dims: str | Sequence[Hashable] | None = None,
+    groups: object = None,
+    new_data: NewData | None = None,
+    truth: Truth | None = None,
+    family: FamilySpec | None = None,
+    params: Mapping[str, object] | None = None,
+    sample_dims: SampleDims = None,
+    random_seed: int | np.random.Generator | None = None,
     executor: Executor | None = None,
     progressbar: bool = True,
+    compile_kwargs: Mapping[str, object] | None = None,
 ) -> pd.DataFrame:
     """Rank fits by held-out log loss, and split each loss into bias plus noise, and variance.
 
@@ -43,14 +53,19 @@ def compare(
         same observations.
     models : dict or model, optional
         The model of each entry, or one for all. An entry without one is read from its trace alone.
-    var_name : str, optional
-        The outcome, if there are several.
+    var_name : str or list of str, optional
+        The outcome, if there are several; or a list of them, for one total.
+    groups : array_like or str, optional
+        A label for each row, or the name of the models' index. Whole groups are left out, and
+        scored jointly. Refits keep the groups that they were made with.
+    new_data : dict or DataFrame, optional
+        Rows to test on instead, as in `decompose`.
     truth : dict or pymc.Model, optional
         For refits on simulated or supplied data sets: what made them, as in `decompose`. The loss
-        is then expected under it, instead of taken on the model's own rows.
+        is then expected under it. Refits keep the true values that they were simulated from.
     family, params
         As in `decompose`, for every entry that has no model.
-    sample_dims, executor, progressbar
+    sample_dims, random_seed, executor, progressbar, compile_kwargs
         As in `decompose`.
 
     Returns
@@ -58,7 +73,10 @@ def compare(
     pandas.DataFrame
         Best first, with ``rank`` and ``loss = from_bias_and_noise + from_variance``. Each of the
         three has a ``_diff`` from the best, and a ``_dse``: that difference's paired standard
-        error, Monte Carlo error included. For posteriors the loss is ``-elpd_loo``.
+        error, Monte Carlo error included. The loss is that of the fit to all rows but the one
+        being scored, which for posteriors is ``-elpd_loo``, and the variance is that fit's over
+        data sets. ``unreliable``, if present, counts the rows whose Pareto k stayed too high.
+        It prints with a verdict, which is also in ``attrs["verdict"]``.
 
     Examples
     --------
@@ -75,70 +93,78 @@ def compare(
         raise ValueError(
             f"`models` has {listed(unknown)}, but the entries are {listed(compare_dict)}."
         )
-    models = labelled_plainly(models)
-    ensembles, truths = {}, {}
+    request = Request(
+        family=family,
+        params=params,
+        sample_dims=sample_dims,
+        seed=0 if random_seed is None else random_seed,
+        compile_kwargs=compile_kwargs,
+    )
+    entries, views = {}, {}
     for name, data in labelled_plainly(compare_dict).items():
         with naming(name):
-            tree = as_tree(data)
-            if holds_predictions(tree):
-                raise ValueError(
-                    "Arrays of predictions do not say whether they are held out, or of what their "
-                    "members are a sample. Use `decompose` on each."
+            tree, model = as_tree(data), labelled_plainly(models).get(name)
+            if id(model) not in views:
+                views[id(model)] = view_of(
+                    tree, model, family if model is None else None, compile_kwargs
                 )
-            named = (family, params) if models.get(name) is None else (None, None)
-            view = view_of(tree, models.get(name), named[0])
-            request = Request(
-                var_name=one_name(var_name),
-                view=view,
-                family=named[0],
-                params=named[1],
-                sample_dims=sample_dims,
-            )
-            ensembles[name] = load_ensemble(tree, request)
-            truths[name] = _true(truth, ensembles[name], request)
-    _refuse_mixed(
-        {name: x.record.method if x.record else "posterior draws" for name, x in ensembles.items()}
-    )
-    orders = _common_order(ensembles)
+            view = views[id(model)]
+            own = replace(request, view=view, family=None, params=None) if view else request
+            entries[name] = Entry.of(tree, own, several_names(var_name))
+    _refuse_mixed({name: each.method for name, each in entries.items()})
+    if new_data is None or not next(iter(entries.values())).has_own_data:
+        entries = _in_one_order(entries)
+    scoring = Scoring.of(entries, groups, new_data, truth, Workers(executor, progressbar))
     losses = {}
-    for name, ensemble in ensembles.items():
+    for name, entry in entries.items():
         with naming(name):
-            loss = held_out_loss(ensemble, truths[name], Workers(executor, progressbar))
-        losses[name] = loss.reordered(orders[name])
-    table, first = ranked(losses), next(iter(losses.values()))
-    held_out = SCORED_ON[first.evaluate if truth is None else "truth"]
-    table.attrs["loss"] = (
-        f"Log loss of {first.ensemble.rows.count:,} observations, {held_out}, in nats"
-    )
+            losses[name] = _loss(entry, scoring)
+    return _described(losses)
+
+
+def _loss(entry: Entry, scoring: Scoring) -> Loss:
+    if entry.record is None or entry.has_own_data:
+        return entry.loss(scoring)
+    from pp_bvd.comparing.leaving_out import of_refits
+
+    return of_refits(entry, scoring)
+
+
+def _described(losses: Mapping[Hashable, Loss]) -> Comparison:
+    table, first = Comparison(ranked(losses)), next(iter(losses.values()))
+    notes = [f"{name}: {note}" for name, loss in losses.items() for note in loss.notes]
+    table.attrs = {
+        "loss": f"Log loss of {first.n_rows:,} observations, {SCORED_ON[first.evaluate]}, in nats",
+        "notes": notes,
+        "verdict": verdict(table, losses),
+    }
+    for name, loss in losses.items():
+        if loss.unreliable:
+            warn(
+                f"Pareto k is too high for {loss.unreliable:,} losses of {name!r}, which are "
+                "unreliable."
+            )
     return table
 
 
-def _true(truth: Truth | None, ensemble: Ensemble, request: Request) -> Likelihood | None:
-    if truth is None:
-        return None
-    if ensemble.record is None or ensemble.record.in_bag is not None:
-        raise ValueError("`truth` is for refits on simulated or supplied data sets.")
-    from pp_bvd.sources.truth import true_likelihood
-
-    return true_likelihood(truth, ensemble, request)
-
-
-def labelled_plainly(entries: Mapping[Any, Any]) -> dict[Any, Any]:
+def labelled_plainly(entries: Mapping[Hashable, T]) -> dict[Hashable, T]:
     """Names that are neither text nor numbers become text, which tables and files can hold."""
     return {name if isinstance(name, str | Real) else str(name): x for name, x in entries.items()}
 
 
 @contextmanager
-def naming(name: Any) -> Iterator[None]:
+def naming(name: Hashable) -> Iterator[None]:
     """Say which entry an error is about."""
     try:
         yield
+    except RoughError:
+        raise
     except (ValueError, TypeError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"In {name!r}: {error}") from None
 
 
-def _refuse_mixed(kinds: Mapping[Any, str]) -> None:
+def _refuse_mixed(kinds: Mapping[Hashable, str]) -> None:
     if len(set(kinds.values())) > 1:
         groups = [
             f"{listed(name for name in kinds if kinds[name] == kind)}: {kind}"
@@ -150,25 +176,28 @@ def _refuse_mixed(kinds: Mapping[Any, str]) -> None:
         )
 
 
-def _common_order(ensembles: Mapping[Any, Ensemble]) -> dict[Any, Array]:
-    """For each entry, where it has the first entry's rows."""
-    groups: dict[Any, dict[Any, Array]] = {}
-    for name, ensemble in ensembles.items():
-        for leader, members in groups.items():
-            if (order := _order(ensembles[leader], ensemble)) is not None:
-                members[name] = order
+def _in_one_order(entries: Mapping[Hashable, Entry]) -> dict[Hashable, Entry]:
+    """Each entry with its rows in the first one's order."""
+    alike: dict[Hashable, dict[Hashable, Entry]] = {}
+    for name, entry in entries.items():
+        for leader, members in alike.items():
+            pairs = zip(entries[leader].ensembles, entry.ensembles, strict=True)
+            orders = [order for pair in pairs if (order := _order(*pair)) is not None]
+            if len(orders) == len(entry.ensembles):
+                members[name] = entry.on_rows(orders)
                 break
         else:
-            groups[name] = {name: np.arange(ensemble.rows.count)}
-    if len(groups) > 1:
+            alike[name] = {name: entry}
+    if len(alike) > 1:
         described = [
-            f"{listed(members)}: {_sketch(ensembles[leader])}" for leader, members in groups.items()
+            f"{listed(members)}: {', '.join(map(_sketch, entries[leader].ensembles))}"
+            for leader, members in alike.items()
         ]
         raise ValueError(
             f"The entries score different observations ({'; '.join(described)}). Fit all to the "
             "same rows, with the outcome on the same scale."
         )
-    return next(iter(groups.values()))
+    return next(iter(alike.values()))
 
 
 def _sketch(ensemble: Ensemble) -> str:

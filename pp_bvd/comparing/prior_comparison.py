@@ -1,6 +1,7 @@
 """The result of ``compare_priors`` and ``shrinkage_path``, and how it is stored."""
 
 import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,8 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pp_bvd.comparing.table import ranking
 from pp_bvd.io.portable import storable
-from pp_bvd.io.report import SCORED_ON, Report, number, ranking
+from pp_bvd.io.report import SCORED_ON, Report, number
 from pp_bvd.io.traces import TraceLike, as_tree, check_version, group
 
 GROUP = "prior_comparison"
@@ -28,7 +30,7 @@ class PriorComparison:
     table : pandas.DataFrame
         The columns of `compare`, and ``shrinkage``: the share by which the length of ``variables``
         fell from the least penalised fit. With ``simulate_from``, also ``noise`` and ``bias``. It
-        is indexed by name, best first, or by rising strength.
+        is indexed by name, best first, or by rising ``strength`` or ``value``.
     best : str or float
         The candidate with the lowest loss.
     best_within_se : str or float
@@ -38,7 +40,8 @@ class PriorComparison:
     coefficients : pandas.DataFrame
         A row for each candidate and parameter: its ``variable``, full-data ``estimate`` and
         ``shrinkage``; and over refits its ``mean``, ``sd``, the 5% and 95% points ``low`` and
-        ``high``, and ``zero_share``. Given true values, also ``truth``, ``bias``, ``variance``
+        ``high``, and ``zero_share``. For a posterior these come from the jackknife. Given true
+        values, also ``truth``, ``bias``, ``variance``
         and ``mse``.
     variables : tuple of str
         The variables whose priors differ.
@@ -51,12 +54,12 @@ class PriorComparison:
     """
 
     table: pd.DataFrame
-    best: Any
-    best_within_se: Any
+    best: Hashable
+    best_within_se: Hashable
     estimates: xr.Dataset
     coefficients: pd.DataFrame
     variables: tuple[str, ...]
-    least_penalised: Any
+    least_penalised: Hashable
     var_name: str
     ensemble: str
     evaluate: str
@@ -64,7 +67,7 @@ class PriorComparison:
 
     @property
     def is_path(self) -> bool:
-        return bool(self.table.index.name == "strength")
+        return bool(self.table.index.name in ("strength", "value"))
 
     def to_datatree(self) -> xr.DataTree:
         """The whole result, which ``to_netcdf`` and ``to_zarr`` can save."""
@@ -122,7 +125,7 @@ class PriorComparison:
         return _report(self).html()
 
 
-def _hashable(value: Any) -> Any:
+def _hashable(value: object) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
@@ -149,7 +152,9 @@ def _label(name: object) -> str:
 def _report(result: PriorComparison) -> Report:
     variables = ", ".join(result.variables)
     title = (
-        f"Shrinkage path of the prior on {variables}" if result.is_path else "Comparison of priors"
+        f"Shrinkage path of the prior on {variables or 'the effects'}"
+        if result.is_path
+        else "Comparison of priors"
     )
     table = ranking(result.table).drop(columns="rank")
     if "bias" in result.table:
@@ -158,7 +163,7 @@ def _report(result: PriorComparison) -> Report:
             variance=table["variance"],
         )
     elif result.is_path:
-        table = table.iloc[:, [0, 1, 2, 4]]
+        table = table.iloc[:, [0, 1, 2, 4, *range(6, table.shape[1])]]
     table = table.assign(shrinkage=result.table["shrinkage"].map(_percent))
     table.index = table.index.map(_label)
     parts: list[str | pd.DataFrame] = [
@@ -167,7 +172,7 @@ def _report(result: PriorComparison) -> Report:
         table,
         f"Best: {_label(result.best)}. Strongest within one standard error of it: "
         f"{_label(result.best_within_se)}.",
-        *_coefficients(result),
+        *(_coefficients(result) if result.variables else ()),
     ]
     return Report([*parts, "\n".join(result.notes)] if result.notes else parts)
 

@@ -1,18 +1,24 @@
 """The main job."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from pp_bvd.arguments import one_name, one_of
+from pp_bvd.arguments import one_name, one_of, warn
+from pp_bvd.arrays import Array
 from pp_bvd.decomposing.decomposition import GROUP, TERMS, Decomposition
+from pp_bvd.decomposing.left_out import leave_out
 from pp_bvd.families.likelihood import Likelihood
+from pp_bvd.held_out.exact import Refitter
+from pp_bvd.held_out.units import groups_of
 from pp_bvd.io.traces import TraceLike, as_tree, put_group
 from pp_bvd.labels.draws import SampleDims
+from pp_bvd.labels.tables import codes_of
 from pp_bvd.model.kinds import UserModel
 from pp_bvd.scoring.estimate import Estimate, monte_carlo_error, standard_error
 from pp_bvd.scoring.kinds import SPLITS, Split
@@ -20,9 +26,12 @@ from pp_bvd.scoring.plan import Plan
 from pp_bvd.scoring.split import split_loss
 from pp_bvd.sources.ensemble import Distributions, Ensemble, Points
 from pp_bvd.sources.load import load_ensemble, view_of
+from pp_bvd.sources.record import has_own_data
 from pp_bvd.sources.request import FamilySpec, NewData, Request, Truth
-from pp_bvd.weights.weighting import weighting_of
 from pp_bvd.workers import Workers
+
+if TYPE_CHECKING:
+    from pp_bvd.model.view import ModelView
 
 
 def decompose(
@@ -33,6 +42,7 @@ def decompose(
     family: FamilySpec | None = None,
     params: Mapping[str, object] | None = None,
     evaluate: str | None = None,
+    groups: object = None,
     new_data: NewData | None = None,
     truth: Truth | None = None,
     kind: str = "log",
@@ -61,7 +71,11 @@ def decompose(
         function of the posterior Dataset.
     evaluate : {"in_sample", "loo", "out_of_bag"}, optional
         How each observation weights the members. Resampled refits default to ``"out_of_bag"``,
-        and everything else to ``"in_sample"``.
+        and everything else to ``"in_sample"``. Given a model, ``"loo"`` refits it without the rows
+        whose Pareto k is too high.
+    groups : array_like or str, optional
+        A label for each row, or the name of the model's index or of a coordinate. ``"loo"`` then
+        leaves out whole groups, and standard errors count a group as one observation.
     new_data : dict or DataFrame, optional
         Other rows to score: values for ``pm.Data``, or a data frame for Bambi. Without outcomes,
         only the variance is returned.
@@ -75,7 +89,7 @@ def decompose(
     sample_dims : str or sequence of str, optional
         The dimensions that index the members. Defaults to ArviZ's ``data.sample_dims``.
     random_seed : int or Generator, optional
-        For multivariate families that are integrated by sampling. Runs repeat without one too.
+        For refits, and for vectors that are integrated by sampling. Runs repeat without one too.
     executor : concurrent.futures.Executor, optional
         Runs the blocks of rows. Defaults to a few threads.
     progressbar : bool, default True
@@ -113,26 +127,92 @@ def decompose(
         compile_kwargs=compile_kwargs,
         with_mean=kind == "squared",
         stored_is_enough=kind == "linear" and truth is None,
+        joint=truth is not None or has_own_data(tree),
     )
-    ensemble, true = load_ensemble(tree, request), None
-    if truth is not None:
-        from pp_bvd.sources.truth import true_likelihood
-
-        true = true_likelihood(truth, ensemble, request)
+    ensemble, true = _with_truth(load_ensemble(tree, request), request, truth, evaluate)
     _check_kind(kind, ensemble, true)
-    weighting = weighting_of(evaluate, ensemble, new_data is not None)
-    plan = Plan(ensemble, weighting, true, Workers(executor, progressbar))
-    result = _labelled(split_loss(plan, kind), plan, kind)
-    warn_of_high_k(result)
+    plan = Plan.of(ensemble, evaluate, Workers(executor, progressbar), true, new_data is not None)
+    codes = groups_of(groups, [plan.ensemble], None if new_data is not None else request.view)
+    if plan.weighting.name == "loo":
+        refitter = request.view and Refitter(request.view, plan.workers, request.seed)
+        plan, split = leave_out(plan, kind, codes, refitter)
+    else:
+        split = split_loss(plan, kind)
+    result = _labelled(split, plan, kind, _clusters(plan, codes))
+    if request.view and new_data is None:
+        result = _with_indices(result, plan.ensemble, request.view)
+    if count := count_high_k(result):
+        warn(
+            f"Pareto k is above {result.good_k:.2f} for {count} observation(s) of "
+            f"{result.var_name!r}, "
+            "whose leave-one-out terms are unreliable."
+            + (" With `model=`, they are refit." if request.view is None else "")
+        )
     if extend_inferencedata:
         put_group(data, GROUP, result.to_dataset())
     return result
 
 
-def _labelled(split: Split, plan: Plan, kind: str) -> Decomposition:
+def _with_truth(
+    ensemble: Ensemble, request: Request, truth: Truth | None, evaluate: str | None
+) -> tuple[Ensemble, Likelihood | None]:
+    """The model's own outcomes score refits to other data only if the call asks for that."""
+    record = ensemble.record
+    unasked = record and record.in_bag is None and evaluate is None and request.new_data is None
+    if truth is None and not unasked:
+        return ensemble, None
+    from pp_bvd.sources.truth import stored_truth, true_likelihood
+
+    if truth is None and (truth := stored_truth(ensemble)) is not None:
+        ensemble = ensemble.noting("Scored under the truth that the data sets were simulated from.")
+    if truth is not None:
+        return ensemble, true_likelihood(truth, ensemble, request)
+    note = (
+        "The refits never saw the model's own outcomes, which may be placeholders. For an error, "
+        'pass `truth=` or `new_data=`, or evaluate="in_sample" to score those outcomes.'
+    )
+    return replace(ensemble, targets=None).noting(note), None
+
+
+def _clusters(plan: Plan, groups: Array | None) -> Array | None:
+    """What the standard errors count as one observation."""
+    record, name = plan.ensemble.record, plan.weighting.name
+    own = record.clusters(plan.ensemble.rows) if record and name != "new_data" else None
+    if (
+        groups is not None
+        and name == "out_of_bag"
+        and (own is None or (codes_of("groups", own) != groups).any())
+    ):
+        raise ValueError("These refits did not hold out those groups. Pass `groups=` to `refit`.")
+    return own if groups is None else groups
+
+
+def _with_indices(result: Decomposition, ensemble: Ensemble, view: "ModelView") -> Decomposition:
+    """The model's indices become coordinates, so that `by=` can name them."""
+    from pp_bvd.model.rows import indices
+
+    pointwise, grid = result.pointwise, ensemble.rows.grid
+    found = indices(view, view.outcome(ensemble.var_name)) if grid.ndim else {}
+    lines = ensemble.rows.index[0] if grid.ndim == 1 else slice(None)
+    coords = {
+        name: (grid.dims[0], x[lines])
+        for name, x in found.items()
+        if name not in {*pointwise.variables, *pointwise.dims}
+    }
+    return replace(result, pointwise=pointwise.assign_coords(coords)) if coords else result
+
+
+def _labelled(split: Split, plan: Plan, kind: str, clusters: Array | None) -> Decomposition:
     ensemble, record, evaluate = plan.ensemble, plan.ensemble.record, plan.weighting.name
-    clusters = record.clusters(ensemble.rows) if record and evaluate != "new_data" else None
     terms = {name: split.terms[name] for name in TERMS if name in split.terms}
+    if record and record.has_folds and np.any(split.extras.get("n_members") == record.draws_each):
+        terms = {
+            name: x for name, x in terms.items() if name not in ("variance", "variance_between")
+        }
+        ensemble = ensemble.noting(
+            "A row that one fold tests has no variance out of bag, so its loss holds that too. "
+            "`compare` estimates it."
+        )
     columns = {name: each.pointwise for name, each in terms.items()} | split.extras
 
     def mcse(term: Estimate) -> float:
@@ -149,6 +229,7 @@ def _labelled(split: Split, plan: Plan, kind: str) -> Decomposition:
         evaluate=evaluate,
         ensemble=ensemble.description,
         n_members=ensemble.draws.count,
+        of_posterior=isinstance(ensemble.origin, xr.Dataset),
         notes=(*ensemble.notes, *(record.notes if record else ())),
     )
 
@@ -181,13 +262,3 @@ def _check_kind(kind: str, ensemble: Ensemble, truth: Likelihood | None) -> None
 def count_high_k(result: Decomposition) -> int:
     k, good = result.pareto_k, result.good_k
     return 0 if k is None or good is None else int((k > good).sum())
-
-
-def warn_of_high_k(result: Decomposition, name: str | None = None) -> None:
-    if count := count_high_k(result):
-        warnings.warn(
-            f"Pareto k is above {result.good_k:.2f} for {count} observation(s) of "
-            f"{name or result.var_name!r}, whose leave-one-out terms are unreliable. "
-            "`refit` holds rows out without importance sampling.",
-            stacklevel=3,
-        )

@@ -2,20 +2,23 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pp_bvd.held_out.units import labels_of
 from pp_bvd.io.portable import storable
 from pp_bvd.io.report import EVALUATIONS, LOSSES, UNITS, Report, number
 from pp_bvd.io.traces import TraceLike, as_tree, check_version, group
+from pp_bvd.labels.rows import Rows
+from pp_bvd.labels.tables import codes_of
 from pp_bvd.weights.psis import good_k
 
 GROUP = "bias_variance"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TERMS = (
     "error",
     "bias_plus_noise",
@@ -50,8 +53,9 @@ class Decomposition:
         The members' mean loss. None on new rows without outcomes.
     bias_plus_noise : float or None
         The loss of the average model. One observed outcome cannot part bias from noise.
-    variance : float
-        How far the members lie from the average model. For ``kind="log"`` it is -log Z.
+    variance : float or None
+        How far the members lie from the average model. For ``kind="log"`` it is -log Z. None out
+        of bag if a single fold tests some row.
     noise, bias : float or None
         The parts of ``bias_plus_noise``, given a truth.
     variance_between, variance_within : float or None
@@ -66,6 +70,8 @@ class Decomposition:
         The size of the ensemble.
     notes : tuple of str
         What a reader of the numbers should know.
+    of_posterior : bool
+        Whether the members are the draws of one posterior.
     """
 
     pointwise: xr.Dataset
@@ -77,9 +83,10 @@ class Decomposition:
     evaluate: str
     ensemble: str
     n_members: int
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
+    of_posterior: bool = False
 
-    def _total(self, term: str) -> Any:
+    def _total(self, term: str) -> float | None:
         return float(self.pointwise[term].sum()) if term in self.pointwise else None
 
     @property
@@ -91,7 +98,7 @@ class Decomposition:
         return self._total("bias_plus_noise")
 
     @property
-    def variance(self) -> float:
+    def variance(self) -> float | None:
         return self._total("variance")
 
     @property
@@ -112,16 +119,20 @@ class Decomposition:
 
     @property
     def n_observations(self) -> int:
-        return int(self.pointwise["variance"].count())
+        return int(self.pointwise[next(iter(self.se))].count())
 
     @property
     def effective_parameters(self) -> float | None:
         """Twice the variance of the log loss. In a flat-prior regression, the sum of hat values.
 
-        None where that would mislead: on new rows, and for draws inside refits, which count twice.
+        None where that would mislead: for other members than a posterior's draws, on new rows,
+        and where its Monte Carlo error is over half of it.
         """
-        counts = self.kind == "log" and self.evaluate != "new_data" and self.variance_within is None
-        return 2 * self.variance if counts else None
+        counts = self.of_posterior and self.kind == "log" and self.evaluate != "new_data"
+        variance = self.variance
+        if not counts or variance is None or not self.mcse["variance"] <= variance / 2:
+            return None
+        return 2 * variance
 
     @property
     def pareto_k(self) -> xr.DataArray | None:
@@ -133,17 +144,37 @@ class Decomposition:
         """The Pareto k above which an observation's leave-one-out terms are unreliable."""
         return None if self.pareto_k is None else good_k(self.n_members)
 
-    def to_frame(self) -> pd.DataFrame:
-        """The totals and their errors, a row for each term."""
-        rows = {t: (self._total(t), self.se[t], self.mcse[t]) for t in TERMS if t in self.pointwise}
-        return pd.DataFrame.from_dict(rows, "index", columns=["estimate", "se", "mcse"])
+    def to_frame(self, by: object = None) -> pd.DataFrame:
+        """The totals and their errors, a row for each term.
+
+        Parameters
+        ----------
+        by : array_like or str, optional
+            A label for each observation, or the name of the model's index or of a coordinate. The
+            table then has a row for each group, with its number of observations and each term.
+        """
+        if by is not None:
+            terms = [name for name in TERMS if name in self.pointwise]
+            rows = Rows.of(self.pointwise[terms[0]])
+            name = by if isinstance(by, str) else getattr(by, "name", None)
+            labels = labels_of("by", by, rows, None, self.var_name)
+            codes_of("by", labels)
+            table = pd.DataFrame({term: self.pointwise[term].values.ravel() for term in terms})
+            grouped = table.groupby(pd.Index(labels, name=name))
+            return grouped.sum().assign(n_observations=grouped.count()[terms[0]])
+        totals = {
+            t: (self._total(t), self.se[t], self.mcse[t]) for t in TERMS if t in self.pointwise
+        }
+        return pd.DataFrame.from_dict(totals, "index", columns=["estimate", "se", "mcse"])
 
     def to_dataset(self) -> xr.Dataset:
         """The whole result, as the ``bias_variance`` group holds it."""
         dataset = storable(self.pointwise.copy(deep=True))
         dataset.attrs |= {name: getattr(self, name) for name in _STORED}
         dataset.attrs |= {n: json.dumps(getattr(self, n)) for n in ("se", "mcse", "notes")}
-        return dataset.assign_attrs(format_version=FORMAT_VERSION)
+        return dataset.assign_attrs(
+            format_version=FORMAT_VERSION, of_posterior=int(self.of_posterior)
+        )
 
     @classmethod
     def from_trace(cls, trace: TraceLike) -> Self:
@@ -164,7 +195,11 @@ class Decomposition:
         pointwise = stored.compute().copy(deep=True).drop_attrs().drop_encoding()
         se, mcse, notes = (json.loads(attrs[name]) for name in ("se", "mcse", "notes"))
         named = {name: np.asarray(attrs[name]).item() for name in _STORED}
-        return cls(pointwise, se, mcse, notes=tuple(notes), **named)
+        # Version 1 says it only in words.
+        of_posterior = attrs.get("of_posterior", "posterior draw" in named["ensemble"])
+        return cls(
+            pointwise, se, mcse, notes=tuple(notes), of_posterior=bool(of_posterior), **named
+        )
 
     def __repr__(self) -> str:
         return _report(self).text()

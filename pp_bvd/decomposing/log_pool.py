@@ -29,7 +29,6 @@ from pp_bvd.scoring.plan import Plan
 from pp_bvd.sources.ensemble import Distributions
 from pp_bvd.sources.load import load_ensemble, view_of
 from pp_bvd.sources.request import FamilySpec, NewData, Request
-from pp_bvd.weights.weighting import weighting_of
 from pp_bvd.workers import Workers
 
 
@@ -85,8 +84,9 @@ def log_pool(
             "variance alone, but not the pool. Pass `model=`, or `family` and `params`, or add a "
             "`posterior_predictive` group."
         )
-    weighting = weighting_of(evaluate, ensemble, new_data is not None)
-    return LogPool(Plan(ensemble, weighting, workers=Workers(executor, progressbar)))
+    return LogPool(
+        Plan.of(ensemble, evaluate, Workers(executor, progressbar), None, new_data is not None)
+    )
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,7 @@ class LogPool:
         return pools.joined(found, rows, self.discrete)
 
     def mean(self) -> xr.DataArray:
-        """The mean; NaN where the tails are too heavy for one."""
+        """The mean, or the mean direction of angles; NaN where the tails are too heavy for one."""
         if self._centre is None:
             return self.rows.label(self._table["mean"], self._event_dims)
         mean = rows_first(self._family.mean(self._centre), self.rows.count)
@@ -267,7 +267,10 @@ class LogPool:
         return self.rows.label(np.sqrt(variance), self._event_dims)
 
     def quantile(self, q: ArrayLike) -> xr.DataArray:
-        """The smallest outcome at which the distribution function reaches ``q``."""
+        """The smallest outcome at which the distribution function reaches ``q``.
+
+        Angles are counted from half a turn before their mean direction, so they may pass pi.
+        """
         q = np.asarray(q, dtype=float)
         if self._event_dims:
             raise ValueError("A vector outcome has no quantiles. Take those of `.sample(n)`.")

@@ -2,20 +2,24 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pp_bvd.arguments import listed
-from pp_bvd.io.traces import as_tree, group
+from pp_bvd.arrays import Array
+from pp_bvd.integrate.tabulate import wrapped
+from pp_bvd.io.traces import TraceLike, as_tree, group
 from pp_bvd.labels.draws import Draws
+from pp_bvd.labels.parameters import CIRCULAR, parameter_names, unwrapped
 from pp_bvd.labels.tables import true_values
 from pp_bvd.sources.record import Record
 
 
-def decompose_parameters(refits: Any, truth: Mapping[str, Any] | None = None) -> pd.DataFrame:
+def decompose_parameters(
+    refits: TraceLike, truth: Mapping[str, object] | None = None
+) -> pd.DataFrame:
     """Each parameter's mean, bias, variance and mean squared error over refits.
 
     The estimate from a data set is its mode, or its posterior mean.
@@ -51,6 +55,12 @@ def decompose_parameters(refits: Any, truth: Mapping[str, Any] | None = None) ->
         raise ValueError("This trace holds no refits. Make them with `refit(model)`.")
     if truth is not None and not isinstance(truth, Mapping):
         raise TypeError("`truth` must be a dict of true parameter values.")
+    if truth is None and record.truth is not None:
+        truth = {
+            str(k): x.squeeze(("chain", "draw"), drop=True)
+            for k, x in record.truth.items()
+            if k in posterior
+        }
     if truth and record.in_bag is not None:
         warnings.warn(
             "Resampled refits cannot show bias, so `truth` was not used. Refit with "
@@ -64,36 +74,33 @@ def decompose_parameters(refits: Any, truth: Mapping[str, Any] | None = None) ->
         )
     estimates = estimates_of(posterior, record.nested).transpose("refit", ...)
     point = estimates.isel(refit=0)
-    values = np.hstack([x.values.reshape(len(x), -1) for x in estimates.data_vars.values()])
-    true = [true_values(x, (truth or {}).get(str(k), np.nan)) for k, x in point.data_vars.items()]
-    return pd.DataFrame(errors_of(values, np.concatenate(true, None)), parameter_names(point))
+    tables = [
+        pd.DataFrame(errors_of(x, true_values(point[name], (truth or {}).get(str(name), np.nan))))
+        for name, x in estimates.data_vars.items()
+    ]
+    return pd.concat(tables).set_axis(parameter_names(point))
 
 
 def estimates_of(posterior: xr.Dataset, nested: bool) -> xr.Dataset:
     """One estimate for each data set, along the dimension ``refit``."""
     if nested:
-        return posterior.mean("draw").rename(chain="refit")
-    return posterior.isel(chain=0, drop=True).rename(draw="refit")
+        estimates = (
+            unwrapped(posterior, ["draw"]).mean("draw", keep_attrs=True).rename(chain="refit")
+        )
+    else:
+        estimates = posterior.isel(chain=0, drop=True).rename(draw="refit")
+    return unwrapped(estimates, ["refit"])
 
 
-def errors_of(values: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
-    """Of estimates that are (refits, parameters)."""
-    errors = values - truth
+def errors_of(estimates: xr.DataArray, truth: Array) -> dict[str, Array]:
+    """For each entry of a variable whose first dimension is ``refit``."""
+    values = estimates.values.reshape(len(estimates), -1)
+    errors = values - truth.ravel()
+    if estimates.attrs.get(CIRCULAR):
+        errors += wrapped(errors.mean(0)) - errors.mean(0)
     return {
         "mean": values.mean(0),
         "bias": errors.mean(0),
         "variance": values.var(0),
         "mse": np.square(errors).mean(0),
     }
-
-
-def parameter_names(point: xr.Dataset) -> list[str]:
-    """``beta[age]`` and the like, for each entry of each variable in turn."""
-    names = []
-    for name, array in point.data_vars.items():
-        if not array.ndim:
-            names.append(str(name))
-            continue
-        cells = pd.MultiIndex.from_product([array.get_index(dim).astype(str) for dim in array.dims])
-        names += [f"{name}[{', '.join(cell)}]" for cell in cells]
-    return names

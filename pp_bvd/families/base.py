@@ -1,18 +1,20 @@
 """What the closed forms have in common."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
 
 from pp_bvd.arrays import Array, Params, rows_first
-from pp_bvd.arrays.averages import count_rows, of_rows
+from pp_bvd.arrays.averages import count_rows, of_rows, uniform
 from pp_bvd.arrays.factored import Factored, Product
 from pp_bvd.families.family import FOR_FORMULAS, Family, Pooled
 
 # A direct sum is good to about 1e-13. A variance not far above that goes to the integrator.
 _SMALLEST_SUMMED = 1e-7
+_DRAWN = 16
 
 # SciPy has no public type for its frozen distributions.
 Frozen = Any
@@ -24,6 +26,8 @@ class Named(Family):
     # The sets of keywords that define it, and the core dimensions of those that are not scalar.
     signatures: tuple[tuple[str, ...], ...]
     core_ndims: ClassVar[dict[str, int]] = {}
+    # Whether a regression of this family, with its usual link, has a concave log-likelihood.
+    is_concave = False
 
     def __init__(self) -> None:
         self.name = type(self).__name__
@@ -93,6 +97,12 @@ class ClosedForm(Named):
             return self.scipy(**keywords)
         return [self.scipy(**{k: x[row] for k, x in keywords.items()}) for row in range(n_rows)]
 
+    def typical_outcomes(self, params: Params, weights: Array) -> tuple[Array, Array]:
+        if not self.event_ndim:
+            return super().typical_outcomes(params, weights)
+        y = self.draw(self.centre(params, weights), _DRAWN, np.random.default_rng(0))
+        return np.moveaxis(y, (0, 1), (-2, -1))[..., None], np.full((_DRAWN, 1), 1 / _DRAWN)
+
     def draw(self, params: Params, n: int, rng: np.random.Generator) -> Array:
         """From one member for each row, as (rows, n, *event)."""
         frozen = self.frozen(params)
@@ -104,6 +114,19 @@ class ClosedForm(Named):
 
 class Natural(ClosedForm):
     """Its first parameter is the natural one of the outcome itself, as the log rate of a count."""
+
+    is_concave = True
+
+    @abstractmethod
+    def information(self, params: Params) -> Array:
+        """Of the natural parameter, which is the variance of the outcome."""
+
+    def directions(self, params: Params, n_members: int) -> Iterable[Array]:
+        weights = uniform(n_members)
+        if not (self.has_closed_form(params, weights) and np.isfinite(params[0].sum())):
+            return super().directions(params, n_members)
+        centre = self.centre(params, weights)
+        return np.moveaxis((params[0] - centre[0]) * np.sqrt(self.information(centre)), 1, 0)
 
     def expanded(self, params: Params, weights: Array, y: Array) -> tuple[Pooled, Factored] | None:
         if not self.has_closed_form(params, weights):

@@ -1,13 +1,13 @@
 """Choices among classes, and counts of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 import numpy as np
 from scipy import special, stats
 
 from pp_bvd.arrays import Array, Params, kernels
-from pp_bvd.arrays.averages import average, differs, heaviest, of_members
+from pp_bvd.arrays.averages import average, differs, heaviest, of_members, uniform
 from pp_bvd.arrays.special import intensity_divergence, times
 from pp_bvd.families.base import ClosedForm, Frozen, Natural, logit_from, within
 from pp_bvd.families.counts import is_count
@@ -37,6 +37,13 @@ class Categorical(ClosedForm):
 
     def divergence(self, first: Params, second: Params) -> Array:
         return intensity_divergence(first[0], second[0]).sum(0)
+
+    def directions(self, params: Params, n_members: int) -> Iterable[Array]:
+        weights = uniform(n_members)
+        chances = np.exp(self.centre(params, weights)[0])
+        steps = np.nan_to_num(params[0] - average(params[0], weights), posinf=0, neginf=0)
+        trials = params[1][..., :1] if self.event_ndim else 1
+        return ((steps - (chances * steps).sum(0)) * np.sqrt(chances * trials))[:, :, 0]
 
     def entropy(self, params: Params) -> Array:
         return -times(np.exp(params[0]), params[0]).sum(0)
@@ -179,6 +186,9 @@ class Binomial(Natural):
 
     def mean(self, params: Params) -> Array:
         return params[1] * special.expit(params[0])
+
+    def information(self, params: Params) -> Array:
+        return self.mean(params) * special.expit(-params[0])
 
     def landmarks(self, params: Params) -> Landmarks:
         return Landmarks(breaks=[np.zeros((1, 1, 1)), params[1]])

@@ -42,6 +42,9 @@ class Poisson(Natural):
     def mean(self, params: Params) -> Array:
         return np.exp(params[0])
 
+    def information(self, params: Params) -> Array:
+        return self.mean(params)
+
     def keywords(self, params: Params) -> dict[str, Array]:
         return {"mu": np.exp(params[0])}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,9 @@ class Likelihood:
 
     def __call__(self, rows: Array | slice) -> Params:
         return self.parameters(*(reader(rows) for reader in self.readers))
+
+    def on_rows(self, positions: Array) -> "Likelihood":
+        return replace(self, readers=[each.part(positions) for each in self.readers])
 
     @classmethod
     def of_keywords(cls, family: Family, given: Mapping[str, Reader]) -> "Likelihood":

@@ -1,12 +1,13 @@
 """The Normal and its relatives."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 import numpy as np
 from scipy import stats
 
 from pp_bvd.arrays import Array, Params, kernels
-from pp_bvd.arrays.averages import average, heaviest, of_members
+from pp_bvd.arrays.averages import average, heaviest, of_members, uniform
 from pp_bvd.arrays.factored import Factored, Product, separable
 from pp_bvd.arrays.special import HALF_LOG_2PI, gap
 from pp_bvd.families.base import ClosedForm, Frozen, averaged, within
@@ -23,6 +24,7 @@ class Normal(ClosedForm):
     # Its arithmetic is so cheap that the interpreter would weigh on smaller blocks.
     block = BlockSize(2**19, 2**16)
     signatures = (("mu", "sigma"), ("mu", "tau"))
+    is_concave = True
 
     def prepare(self, keyword: str, value: Array) -> dict[str, Array]:
         if keyword == "mu":
@@ -68,6 +70,11 @@ class Normal(ClosedForm):
     def on_normal_scale(y: Array) -> tuple[Array, Array]:
         """What has the Normal distribution, and what the change of scale adds to the loss."""
         return y, np.zeros((1, 1, 1))
+
+    def directions(self, params: Params, n_members: int) -> Iterable[Array]:
+        (mu, half_tau, peak), weights = params, uniform(n_members)
+        mean = (mu - average(mu, weights)) * np.sqrt(2 * average(half_tau, weights))
+        return [mean[:, 0], np.sqrt(2) * (peak - average(peak, weights))[:, 0]]
 
     def entropy(self, params: Params) -> Array:
         return 0.5 - params[2]

@@ -1,6 +1,6 @@
 """Importance sampling, for multivariate families that have no closed form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _BUDGET_CELLS = 2**28
 _BUDGET_DRAWS = 2**17
 # With fewer effective draws than this, their spread says nothing of their error.
 _FEWEST_DRAWS = 4
+_DIRECTIONS = 32
 
 
 def plan_draws(n_rows: int, n_members: int, event_size: int) -> tuple[Array, int]:
@@ -44,6 +45,14 @@ class Sampled(Family):
     def outcomes(params: Params) -> Array:
         """The drawn outcomes, moved to the node axis."""
         return np.moveaxis(params[-1][..., 0, :], 0, -2)
+
+    def directions(self, params: Params, n_members: int) -> Iterable[Array]:
+        y = self.outcomes(params)
+        logp = self.logp(params, y[..., spread_evenly(y.shape[-2], _DIRECTIONS), :])
+        places = np.nan_to_num(logp - logp.mean(-1, keepdims=True), posinf=0, neginf=0)
+        return np.moveaxis(places - places.mean(1, keepdims=True), 1, 0) / np.sqrt(
+            places.shape[1] - 1
+        )
 
     def score(self, params: Params, n_members: int) -> Iterator[tuple[Array, Array]]:
         """One row's log densities at its outcomes, a few at a time, and the proposal's."""

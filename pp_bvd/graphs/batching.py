@@ -63,7 +63,7 @@ def _sparse_product(matrix: Variable, dense: Variable, like: Variable) -> Variab
 
 def _frame(node: Apply, inputs: list[Variable]) -> Variable:
     """Zeros that have the batch axes of all inputs together."""
-    pairs = zip(node.inputs, inputs, strict=True)
+    pairs = [pair for pair in zip(node.inputs, inputs, strict=True) if is_dense(pair[1])]
     corners = [new[(..., *[0] * old.ndim)] for old, new in pairs if new.ndim > old.ndim]
     return pt.zeros_like(reduce(pt.second, corners), dtype="int8")
 

@@ -189,6 +189,8 @@ def _elementwise(node: Apply, inputs: list[Variable]) -> Variable | None:
         return last
     if isinstance(op, ps.Cast) and is_float(node.outputs[0]):
         return as_float(last)
+    if isinstance(op, ps.Cast) and isinstance(last, Constant):
+        return constant(last.data.astype(node.outputs[0].dtype))
     if isinstance(op, ps.Second) and None not in (*inputs[0].type.shape, *last.type.shape):
         shape = np.broadcast_shapes(inputs[0].type.shape, last.type.shape)
         if isinstance(last, Constant):

@@ -1,6 +1,7 @@
 """The pool as a distribution: its moments, quantiles and draws."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -27,9 +28,20 @@ class Tabulated:
     mean: Array
     variance: Array
     support: Array
+    # For angles, the mass below the point that is opposite the mean direction. Otherwise NaN.
+    before_cut: Array
 
     def quantile(self, q: Array) -> Array:
-        """``q`` and the result are (rows, points). A pool that does not exist gives NaN."""
+        """``q`` and the result are (rows, points). A pool that does not exist gives NaN.
+
+        Angles are counted from half a turn before their mean direction.
+        """
+        if np.isnan(self.before_cut).all():
+            return self._on_the_line(q)
+        turns, rest = np.divmod(q + self.before_cut[:, None], 1)
+        return self._on_the_line(rest) + 2 * np.pi * (turns - (self.mean[:, None] < 0))
+
+    def _on_the_line(self, q: Array) -> Array:
         row, share = self.panels.row, self.mass.sum(1)
         bounds = np.searchsorted(row, np.arange(len(q) + 1))
         result = np.full(q.shape, np.nan)
@@ -88,7 +100,30 @@ class Tabulated:
         return np.asarray(first + np.clip(steps, 0, width - 1))
 
 
-def tabulate(members: Members) -> Tabulated:
+def wrapped(angle: Array) -> Array:
+    """In [-pi, pi)."""
+    return np.asarray((angle + np.pi) % (2 * np.pi) - np.pi)
+
+
+def tabulate_angles(members: Members) -> Tabulated:
+    """With the mean direction as the mean, and the variance of the angle from it."""
+
+    def total(table: Tabulated, fn: Callable[[Array, Array], Array]) -> Array:
+        row, y = table.panels.row, table.panels.rule(False)[0]
+        return np.bincount(row, (table.mass * fn(row, y)).sum(1), members.n_rows)
+
+    table = tabulate(members)
+    mean = np.arctan2(total(table, lambda _, y: np.sin(y)), total(table, lambda _, y: np.cos(y)))
+    # No panel may span the point where the angle from the mean jumps.
+    cut = wrapped(mean + np.pi)[:, None]
+    table = tabulate(members, cut)
+    variance = total(table, lambda row, y: np.square(wrapped(y - mean[row, None])))
+    return replace(
+        table, mean=mean, variance=variance, before_cut=total(table, lambda row, y: y < cut[row])
+    )
+
+
+def tabulate(members: Members, extra_anchors: Array | None = None) -> Tabulated:
     anchors = survey(members).anchors
     origin = np.nanmean(anchors, 1)
 
@@ -97,7 +132,7 @@ def tabulate(members: Members) -> Tabulated:
 
     mean, variance = np.full((2, members.n_rows), np.nan)
     tables, masses = [], []
-    for part in integrate(members, powers, MOMENT_DEPTH):
+    for part in integrate(members, powers, MOMENT_DEPTH, extra_anchors=extra_anchors):
         rule = part.rule
         done = rule.converged & np.isfinite(rule.variance)
         centre = origin[part.rows] + rule.total(rule.statistics[:, 0])
@@ -115,7 +150,15 @@ def tabulate(members: Members) -> Tabulated:
     order = joined.order()
     joined, mass = joined[order], np.concatenate(masses)[order]
     support = _support(members, anchors, joined, mass)
-    return Tabulated(joined, mass, members.family.discrete, mean, variance, support)
+    return Tabulated(
+        joined,
+        mass,
+        members.family.discrete,
+        mean,
+        variance,
+        support,
+        np.full(members.n_rows, np.nan),
+    )
 
 
 def _support(members: Members, anchors: Array, panels: Panels, mass: Array) -> Array:

@@ -21,12 +21,13 @@ EVALUATIONS = {
     "out_of_bag": "out of bag",
     "new_data": "on new data",
 }
-# Comparisons never score in sample: there, the model's own rows are in no refit's data.
 SCORED_ON = EVALUATIONS | {
+    "groups": "leaving out each group (PSIS)",
+    "refits": "each row scored by the fit that left it out",
+    "folds": "each row scored by the folds that test it",
     "truth": "expected under the truth",
     "in_sample": "on the model's own rows",
 }
-PARTS = ("loss", "from_bias_and_noise", "from_variance")
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,3 @@ def number(value: float) -> str:
     if np.isnan(value):
         return "-"
     return f"{value:.2f}" if abs(value) >= 0.1 or value == 0 else f"{value:.2g}"
-
-
-def ranking(table: pd.DataFrame) -> pd.DataFrame:
-    """A comparison's table, narrow enough for a terminal."""
-    shown = table[["rank"]].copy()
-    for part in PARTS:
-        pairs = zip(table[f"{part}_diff"], table[f"{part}_dse"], table["rank"], strict=True)
-        shown[part] = table[part].map(number)
-        shown[f"{part}_diff"] = [
-            f"{'+' * (diff > 0)}{number(diff)} ({number(error)})" if rank else ""
-            for diff, error, rank in pairs
-        ]
-    short = {"from_bias_and_noise": "bias + noise", "from_variance": "variance"}
-    return shown.rename(
-        columns=lambda name: "diff (se)" if name.endswith("_diff") else short.get(name, name)
-    )

@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 from uuid import uuid4
@@ -13,43 +14,64 @@ import numpy as np
 from pp_bvd.arrays import Array
 from pp_bvd.io.traces import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "pp_bvd_store.json"
 
 
 class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path).expanduser()
-        self._manifest: dict[str, Any] | None = None
-        if (self._path / _MANIFEST).is_file():
-            try:
-                self._manifest = dict(json.loads((self._path / _MANIFEST).read_bytes()))
-            except (ValueError, TypeError):
-                raise ValueError(
-                    f"{self._path / _MANIFEST} is damaged. Use a new `store`."
-                ) from None
-            check_version(self._manifest.get("format_version"), FORMAT_VERSION, "This store")
-        elif self._path.is_file() or any(self._path.glob("[!.]*")):
+        self._manifest = self._read_manifest()
+        others = self._manifest is None and (self._path.is_file() or any(self._path.glob("[!.]*")))
+        # Another job may have begun here just now.
+        if others and self._read_manifest() is None:
             raise ValueError(f"{path} holds something else. Give `store` a new or empty folder.")
+
+    def _read_manifest(self) -> dict[str, Any] | None:
+        if not (self._path / _MANIFEST).is_file():
+            return None
+        try:
+            manifest = dict(json.loads((self._path / _MANIFEST).read_bytes()))
+        except (ValueError, TypeError):
+            raise ValueError(f"{self._path / _MANIFEST} is damaged. Use a new `store`.") from None
+        check_version(manifest.get("format_version"), FORMAT_VERSION, "This store")
+        return manifest
 
     @property
     def seed(self) -> int | None:
         return None if self._manifest is None else int(self._manifest["settings"]["seed"])
 
-    def claim(self, settings: Mapping[str, Any], probe: list[float]) -> None:
-        """Start the store, or make sure that it is this run's. ``probe`` identifies the models."""
-        settings = json.loads(json.dumps(settings, default=str))
-        if self._manifest is None:
-            self._manifest = {
-                "format_version": FORMAT_VERSION,
-                "settings": settings,
-                "probe": probe,
-            }
-            self._write(_MANIFEST, lambda file: file.write(json.dumps(self._manifest).encode()))
-            return
-        old, before = self._manifest["settings"], self._manifest["probe"]
-        differing = [name for name in settings if settings[name] != old.get(name)]
-        if len(before) != len(probe) or not np.allclose(before, probe, 1e-11, 0, equal_nan=True):
+    @property
+    def fit(self) -> str | None:
+        return (self._read_manifest() or {"settings": {}})["settings"].get("fit")
+
+    def within(self, name: str) -> "Store":
+        return Store(self._path / name)
+
+    def claim(
+        self, settings: Mapping[str, object], probe: list[float], graphs: Mapping[str, str]
+    ) -> None:
+        """Start the store, or make sure that it is this run's.
+
+        ``graphs`` has a digest of the models, under the versions of the libraries that built them.
+        ``probe`` has values of their densities, which identify them under other versions.
+        """
+        ours = {
+            "format_version": FORMAT_VERSION,
+            "settings": settings,
+            "probe": probe,
+            "graphs": graphs,
+        }
+        text = json.dumps(ours, default=str)
+        if self._read_manifest() is None:
+            # A link is made at once and only if the name is free, so one of two jobs wins.
+            with suppress(FileExistsError):
+                self._write(_MANIFEST, lambda file: file.write(text.encode()), os.link)
+        theirs, settings = self._read_manifest() or {}, json.loads(text)["settings"]
+        differing = [name for name in settings if settings[name] != theirs["settings"].get(name)]
+        before = theirs["probe"]
+        alike = len(before) == len(probe) and np.allclose(before, probe, 1e-7, 0, equal_nan=True)
+        if not alike or any(theirs.get("graphs", {}).get(k, x) != x for k, x in graphs.items()):
             differing.append("model or data")
         if differing:
             raise ValueError(
@@ -69,17 +91,27 @@ class Store:
     def save(self, name: str, arrays: Mapping[str, Any]) -> None:
         self._write(f"{name}.npz", lambda file: np.savez(file, **arrays))
 
-    def _write(self, name: str, write: Callable[[IO[bytes]], Any]) -> None:
+    def _write(
+        self,
+        name: str,
+        write: Callable[[IO[bytes]], object],
+        put: Callable[[Path, Path], None] = os.replace,
+    ) -> None:
         """A file gets its name only once it is whole."""
         unfinished = self._path / f".{uuid4().hex}"
         try:
             self._path.mkdir(parents=True, exist_ok=True)
             with unfinished.open("wb") as file:
                 write(file)
-            os.replace(unfinished, self._path / name)
+            put(unfinished, self._path / name)
         except OSError as error:
+            if isinstance(error, FileExistsError) and (self._path / name).exists():
+                raise
             kept = "" if name == _MANIFEST else " What it holds is intact, so the run will resume."
             raise OSError(
                 f"The store {self._path} cannot be written ({error.strerror}). Make it writable, "
                 f"and repeat the call.{kept}"
             ) from error
+        finally:
+            with suppress(OSError):
+                unfinished.unlink()

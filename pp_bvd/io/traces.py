@@ -47,6 +47,12 @@ def _open(name: str | os.PathLike[str]) -> xr.DataTree:
             f"{name} does not exist, and is not a trace that ArviZ bundles "
             f"({', '.join(LOCAL_DATASETS)})."
         )
+    if path.suffix.lower() == ".csv":
+        raise ValueError(
+            f"{name} is a CSV file. If CmdStan wrote it, convert all its chains and add the "
+            f"outcomes: arviz_base.from_cmdstanpy(cmdstanpy.from_csv({str(path.parent)!r}), "
+            'log_likelihood="log_lik", observed_data={"y": y}).to_netcdf("trace.nc").'
+        )
     engine = "zarr" if path.is_dir() else "h5netcdf"
     try:
         tree = xr.open_datatree(path, engine=engine, cache=False)

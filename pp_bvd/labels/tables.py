@@ -103,3 +103,29 @@ def true_values(like: xr.DataArray, value: object) -> Array:
                 table = table.at(axis, like.get_index(dim), dim)
         return np.broadcast_to(table.numbers(), like.shape)
     raise ValueError(f"The true {like.name!r} has shape {shape}, not {like.shape}.")
+
+
+def for_each_row(name: str, value: object, index: pd.Index, labelled: bool) -> Array:
+    """One value for each of ``index``.
+
+    Unless the rows are ``labelled``, a column of the frame behind them is in order as it is.
+    """
+    table = Table.of(name, value)
+    table = table.axes(0) if table.values.shape[1:] == (1,) else table
+    if labelled and table.values.ndim == 1:
+        table = table.at(0, index)
+    if table.values.shape != (len(index),):
+        raise ValueError(
+            f"`{name}` needs a label for each of {len(index)} rows, not shape {table.values.shape}."
+        )
+    return table.values
+
+
+def codes_of(name: str, labels: Array) -> Array:
+    """Numbers from zero, in the order in which the labels first appear."""
+    codes = pd.factorize(labels)[0]
+    if (codes < 0).any():
+        raise ValueError(
+            f"`{name}` is missing at rows {listed(np.flatnonzero(codes < 0).tolist())}."
+        )
+    return np.asarray(codes)

@@ -1,6 +1,7 @@
 """All that is assumed of Bambi's internals."""
 
 import copy
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,20 @@ import xarray as xr
 from pp_bvd.arrays import Array
 from pp_bvd.model.kinds import UserModel
 
+_NEEDED = ("model", "distributional_components", "constant_components")
+
 
 def built(model: UserModel) -> Any:
     """The model with its PyMC graph, which is built on a copy if it has none yet."""
     if not model.built:
         model = copy.copy(model)
         model.build()
+    if not all(hasattr(model.backend, name) for name in _NEEDED):
+        raise ValueError(
+            f"pp_bvd does not know the backend of Bambi {version('bambi')}, and would misread its "
+            "intercepts. Use Bambi 0.17 to 0.21, or pass `family` and `params` in place of the "
+            "model."
+        )
     return model
 
 
@@ -53,15 +62,6 @@ def shift_intercepts(posterior: xr.Dataset, model: UserModel, sign: int) -> xr.D
     return posterior
 
 
-def as_in_graph(posterior: xr.Dataset, model: UserModel) -> xr.Dataset:
-    # What `pm.sample` or a variational fit drew from the graph needs no change.
-    graph = model.backend.model
-    complete = all(var.name in posterior for var in (*graph.free_RVs, *graph.deterministics))
-    if complete and posterior.attrs.get("modeling_interface") != "bambi":
-        return posterior
-    return shift_intercepts(posterior, model, +1)
-
-
 def response_term(model: UserModel) -> Any:
     return getattr(model, "response_term", None) or model.response_component.term
 
@@ -84,3 +84,11 @@ def columns_used(model: UserModel) -> list[str]:
 def fitted_rows(model: UserModel) -> Array:
     """Which rows of its frame a model has. With ``dropna=True`` it leaves out incomplete ones."""
     return np.asarray(model.data[columns_used(model)].notna().all(axis=1))
+
+
+def grouping_columns(model: UserModel) -> list[str]:
+    """The columns of its frame by which a model's effects vary."""
+    names = {
+        name for term in terms(model, "group_specific_terms") for name in term.factor.var_names
+    }
+    return [name for name in model.data.columns if name in names]

@@ -1,18 +1,20 @@
 """What a model's graph says about how it may be refit."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
-import numpy as np
 import pymc as pm
+from pymc.distributions.transforms import Ordered
 from pymc.logprob.abstract import MeasurableOp
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors, toposort, walk
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, walk
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor
 
-from pp_bvd.model.variables import detach
+from pp_bvd.graphs.rewriting import GATHERS, made_by
+from pp_bvd.model.families import components, is_circular
 
 # Where the location is among an op's parameters. Learning a location harms no mode.
 _LOCATIONS = {
@@ -24,19 +26,11 @@ _LOCATIONS = {
     pm.StudentT.rv_type: 1,
     pm.AsymmetricLaplace.rv_type: 2,
 }
-_SUMS = {"Add", "Sub", "Neg", "Cast", "Identity", "Second", "Switch", "Join", "MakeVector"}
-_SUMS |= {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
-_DISTRIBUTION_FUNCTIONS = {"Erf", "Erfc", "Erfcx", "GammaInc", "GammaIncC", "BetaInc", "Log1mexp"}
-
-
-def _operation(var: Variable) -> str:
-    op = getattr(var.owner.op, "core_op", var.owner.op)
-    return type(getattr(op, "scalar_op", op)).__name__
 
 
 def _value_inputs(var: Variable) -> Sequence[Variable]:
     """A variable's inputs, unless it reads only their shape."""
-    return () if not var.owner or _operation(var) in ("Shape", "Shape_i") else var.owner.inputs
+    return () if not var.owner or made_by(var, Shape | Shape_i) else var.owner.inputs
 
 
 def parents(outputs: Sequence[Variable], among: Collection[Variable]) -> set[Variable]:
@@ -46,7 +40,22 @@ def parents(outputs: Sequence[Variable], among: Collection[Variable]) -> set[Var
     }
 
 
-def location_of(prior: Variable) -> Any:
+def parameters_of(rv: Variable, model: pm.Model) -> list[Variable]:
+    """The inputs of a distribution, and of its components, that depend on free variables."""
+    found = []
+    for var in rv.owner.inputs:
+        if var not in model.basic_RVs and var.owner and isinstance(var.owner.op, MeasurableOp):
+            found += parameters_of(var, model)
+        elif hasattr(var.type, "dtype") and parents([var], model.free_RVs):
+            inner = [
+                x for x in ancestors([var], blockers=model.basic_RVs) if x not in model.basic_RVs
+            ]
+            unnamed = any(x.owner and isinstance(x.owner.op, RandomVariable) for x in inner)
+            found += parameters_of(var, model) if unnamed else [var]
+    return found
+
+
+def location_of(prior: Variable) -> Variable | None:
     """The graph of a prior's location, or None if it is no location family."""
     node = prior.owner
     op = getattr(node.op, "core_op", node.op)
@@ -64,83 +73,15 @@ def centred_scales(prior: Variable, free: Collection[Variable]) -> set[Variable]
     return parents(inputs, free)
 
 
-def non_centred_scales(
-    model: pm.Model, outputs: list[Variable], free: Collection[Variable]
-) -> dict[Variable, set[Variable]]:
-    """Free variables that reach the data only as factors of others, which can absorb them.
-
-    Each comes with the variables that it scales.
-    """
-    copies, tensors = detach(outputs, free)
-    fresh = {tensor: var for var, tensor in tensors.items()}
-    # For each value: the variables that move it, and the real-valued ones in which it is linear.
-    movers: dict[Variable, set[Variable]] = {tensor: {var} for tensor, var in fresh.items()}
-    linear: dict[Variable, set[Variable]] = {
-        tensor: {var} for tensor, var in fresh.items() if is_real(model, var)
-    }
-    scaled: dict[Variable, set[Variable]] = {}
-    curves = _curves(copies, fresh)
-    # Values that have been spread over the rows, and variables that are slopes on columns of data.
-    by_row: set[Variable] = set()
-    slopes: set[Variable] = set()
-    for var in (each for node in toposort(copies) for each in node.outputs):
-        moving = [each for each in _value_inputs(var) if movers.get(each)]
-        if not moving:
-            continue
-        name, op = _operation(var), var.owner.op
-        movers[var] = set().union(*(movers[each] for each in moving))
-        if isinstance(op, MeasurableOp) or "Softmax" in name:
-            continue
-        if isinstance(op, Elemwise) and name not in {"Mul", "TrueDiv", *_SUMS}:
-            continue
-        lines = [each for each in moving if linear.get(each)]
-        if name == "TrueDiv":
-            lines = [each for each in lines if each is var.owner.inputs[0]]
-        linear[var] = set().union(*(linear[each] for each in lines))
-        on_data = "Dot" in name and len(moving) == 1
-        slopes |= linear[var] if on_data else set()
-        gathers = on_data or name.startswith("AdvancedSubtensor")
-        if lines and (gathers or by_row.intersection(lines)):
-            by_row.add(var)
-        if name in _SUMS or not lines:
-            continue
-        base = max(lines, key=lambda each: max(rv.ndim for rv in linear[each]))
-        for factor in moving:
-            # Coefficients times a curve are a nonlinear regression, not scaled effects.
-            if any(rv.ndim for rv in linear[base]) or all(factor.type.broadcastable):
-                shared = isinstance(op, Elemwise) and any(base.type.broadcastable)
-                shapes = curves[factor] if shared or base in by_row else set()
-                # Nor are the weights of a hidden layer a scale.
-                shapes = shapes | slopes if "Dot" in name else shapes
-                for scale in movers[factor] - movers[base] - shapes:
-                    scaled.setdefault(scale, set()).update(linear[base])
-                    movers[var].discard(scale)
-    direct = set().union(*(movers.get(each, set()) for each in copies))
-    return {scale: effects for scale, effects in scaled.items() if scale not in direct}
-
-
-def _curves(
-    outputs: list[Variable], inputs: Mapping[Variable, Variable]
-) -> dict[Variable, set[Variable]]:
-    """For each value, the variables that shape it along an array of data, as k does exp(k * t)."""
-    movers = defaultdict(set, {tensor: {var} for tensor, var in inputs.items()})
-    mixed: dict[Variable, set[Variable]] = defaultdict(set)
-    curves: dict[Variable, set[Variable]] = defaultdict(set)
-    for var in (each for node in toposort(outputs) for each in node.outputs):
-        args = _value_inputs(var)
-        for found in (movers, mixed, curves):
-            found[var] = set().union(*(found[each] for each in args))
-        if isinstance(var.owner.op, Elemwise):
-            if any(not movers[each] and not all(each.type.broadcastable) for each in args):
-                mixed[var] = set(movers[var])
-            if _operation(var) not in ("Mul", "TrueDiv", "Neg", "Cast", "Identity", "Second"):
-                curves[var] |= mixed[var]
-    return curves
+def is_unbounded(model: pm.Model, var: Variable) -> bool:
+    """Whether its transform, if it has one, is linear."""
+    transform = model.rvs_to_transforms.get(var)
+    return transform is None or transform.name == "zerosum"
 
 
 def is_real(model: pm.Model, var: Variable) -> bool:
     transform = model.rvs_to_transforms.get(var)
-    return transform is None or transform.name in ("zerosum", "ordered")
+    return is_unbounded(model, var) or isinstance(transform, Ordered)
 
 
 def needed(model: pm.Model, priors: Mapping[Variable, Variable]) -> list[Variable]:
@@ -155,15 +96,16 @@ def needed(model: pm.Model, priors: Mapping[Variable, Variable]) -> list[Variabl
     return [rv for rv in model.free_RVs if rv in found]
 
 
-def may_hold_data(model: pm.Model, potential: Variable) -> bool:
-    """Data show as an array, or as the distribution function of a censored term."""
-    for var in ancestors([potential], blockers=model.basic_RVs):
-        if var in model.observed_RVs:
-            return True
-        if var.owner and var not in model.free_RVs and _operation(var) in _DISTRIBUTION_FUNCTIONS:
-            return True
-        if isinstance(var, Constant | SharedVariable) and hasattr(var.type, "shape"):
-            value = var.data if isinstance(var, Constant) else var.get_value(borrow=True)
-            if np.prod(np.shape(value)) > 1:
-                return True
-    return False
+def angles(model: pm.Model) -> list[str]:
+    """The variables that lie on the circle: by their prior, or as a von Mises direction."""
+    found, named = set(), {*model.free_RVs, *model.deterministics}
+    moves = (DimShuffle, ViewOp, Subtensor, *GATHERS)
+    for rv in filter(is_circular, model.basic_RVs):
+        parts = components(rv) if isinstance(rv.owner.op, pm.Mixture.rv_type) else [rv]
+        directions = [each.owner.inputs[-2] for each in parts]
+        behind = walk(
+            directions,
+            lambda x: x.owner.inputs[:1] if x.owner and isinstance(x.owner.op, moves) else (),
+        )
+        found |= named & {rv, *behind}
+    return sorted(var.name for var in found)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from numpy.typing import ArrayLike
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
@@ -18,9 +19,10 @@ from pp_bvd.arrays import Array
 from pp_bvd.graphs.batched import CompileKwargs
 from pp_bvd.graphs.rewriting import is_dense, made_by
 from pp_bvd.labels.alignment import counting
-from pp_bvd.model import bambi_models
+from pp_bvd.model import bambi_models, structure
 from pp_bvd.model.distribution import Distribution
 from pp_bvd.model.kinds import UserModel, check_model, is_bambi
+from pp_bvd.model.series import Steps, steps_of
 from pp_bvd.model.variables import data_variables, evaluate, observed_values, values_with_gaps
 
 
@@ -33,6 +35,8 @@ class Outcome:
     values: Array
     # The whole variable, with NaN where it is missing. PyMC keeps only the rest in ``values``.
     gaps: Array | None
+    # For a series whose density factorises, each step given those before it.
+    steps: Steps | None = None
 
     @property
     def whole(self) -> Array:
@@ -83,9 +87,9 @@ class ModelView:
                 "outcome, and has no rows: write it as a `pm.CustomDist` with `observed=`."
             )
         for rv in graph.observed_RVs:
-            gaps = values_with_gaps(graph, rv)
+            values, gaps = np.array(observed_values(graph, rv, {})), values_with_gaps(graph, rv)
             name = rv.name if gaps is None else rv.name.removesuffix("_observed")
-            found[name] = Outcome(name, rv, np.array(observed_values(graph, rv, {})), gaps)
+            found[name] = Outcome(name, rv, values, gaps, steps_of(rv, graph.rvs_to_values[rv]))
             _refuse_repeated_rows(found[name])
         return found
 
@@ -96,18 +100,28 @@ class ModelView:
     def dims(self, name: str) -> tuple[str | None, ...]:
         return tuple(self.graph.named_vars_to_dims.get(name) or ())
 
-    def labelled(self, name: str, values: Array) -> xr.DataArray:
-        """Values of a variable, under the dims and coords that a trace would give them."""
-        named = (*self.dims(name), *[None] * values.ndim)
-        dims = [named[axis] or f"{name}_dim_{axis}" for axis in range(values.ndim)]
-        coords = {}
-        for dim, length in zip(dims, values.shape, strict=True):
+    def dims_and_coords(
+        self, name: str, shape: tuple[int, ...]
+    ) -> tuple[list[str], dict[str, ArrayLike]]:
+        """Those that a trace would give a variable."""
+        named = (*self.dims(name), *[None] * len(shape))
+        dims = [named[axis] or f"{name}_dim_{axis}" for axis in range(len(shape))]
+        coords: dict[str, ArrayLike] = {}
+        for dim, length in zip(dims, shape, strict=True):
             labels = self.graph.coords.get(dim)
             known = labels is not None and len(labels) == length
             coords[dim] = (
                 pd.Index(labels, tupleize_cols=False) if known else np.asarray(counting(length))
             )
+        return dims, coords
+
+    def labelled(self, name: str, values: Array) -> xr.DataArray:
+        dims, coords = self.dims_and_coords(name, values.shape)
         return xr.DataArray(values, coords, dims, name=name)
+
+    @cached_property
+    def angles(self) -> list[str]:
+        return structure.angles(self.graph)
 
     def inputs_of(self, rv: Variable, stand_ins: Collection[Variable] = ()) -> list[Variable]:
         """The free variables, or Deterministics that stand in for them, that ``rv`` reads."""

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pp_bvd.arguments import listed
 from pp_bvd.comparing.prior_comparison import PriorComparison
-from pp_bvd.io.report import PARTS
+from pp_bvd.comparing.table import PARTS
 from pp_bvd.plots.axes import Axis, listing, padded
 from pp_bvd.plots.canvas import DOTTED, Canvas
 from pp_bvd.plots.style import COLORS, name_of, shortened

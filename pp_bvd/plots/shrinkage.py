@@ -12,7 +12,7 @@ import xarray as xr
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
 from pp_bvd.comparing.prior_comparison import PriorComparison
-from pp_bvd.decomposing.parameters import parameter_names
+from pp_bvd.labels.parameters import parameter_names
 from pp_bvd.plots.axes import Axis, padded
 from pp_bvd.plots.canvas import Canvas
 from pp_bvd.plots.style import COLORS

@@ -9,7 +9,8 @@ import pandas as pd
 
 from pp_bvd.arrays import Array
 from pp_bvd.comparing.prior_comparison import PriorComparison
-from pp_bvd.io.report import PARTS, number
+from pp_bvd.comparing.table import PARTS
+from pp_bvd.io.report import number
 from pp_bvd.plots.axes import Axis, categories, logarithmic, padded, softened
 from pp_bvd.plots.canvas import DASHED, DOTTED, Canvas
 from pp_bvd.plots.compare import as_table, entries, entry_names

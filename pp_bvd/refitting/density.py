@@ -1,7 +1,8 @@
 """One log density for all refits: what differs between them is an input of its graph."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 import pymc as pm
@@ -15,6 +16,7 @@ from pytensor.graph.replace import clone_replace
 from pp_bvd.arrays import Array, Axes
 from pp_bvd.graphs.batched import Batched
 from pp_bvd.graphs.lengths import of_any_length
+from pp_bvd.graphs.outline import outline
 from pp_bvd.graphs.rewriting import ShapeMismatchError, building, stabilised
 from pp_bvd.graphs.simplify import Simplifier, input_like
 from pp_bvd.model import structure
@@ -26,19 +28,34 @@ from pp_bvd.refitting.objective import (
     Layout,
     Objective,
     OfParameters,
+    cells_key,
     weights_key,
     with_strength,
 )
 from pp_bvd.refitting.problem import Problem
 
+# With this many rows for each parameter, other modes have no weight to speak of.
+_AMPLE_ROWS = 10
+
 
 class Density:
-    """``replaced`` names the outcomes and ``pm.Data`` that vary. If none does, rows get weights."""
+    """``replaced`` names the outcomes and ``pm.Data`` that vary.
+
+    If none does, the rows get weights. ``row_sets`` then says which outcomes share theirs.
+    """
 
     @building()
-    def __init__(self, problem: Problem, replaced: Collection[str]) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        replaced: Collection[str] = (),
+        row_sets: Mapping[str, int] | None = None,
+    ) -> None:
+        self._row_sets = row_sets or dict.fromkeys(problem.outcomes, 0)
         self.problem, graph = problem, problem.graph
-        self._values = dict(graph.rvs_to_values)
+        self._values, self._transforms = dict(graph.rvs_to_values), dict(graph.rvs_to_transforms)
+        if problem.held is not None:
+            self._values[problem.held], self._transforms[problem.held] = problem.held.type(), None
         shared = problem.view.data
         given: dict[Variable, str] = {shared[name]: name for name in replaced if name in shared}
         # The model's own data, as one more data set.
@@ -63,10 +80,12 @@ class Density:
     def _layout(self) -> Layout:
         problem = self.problem
         initial = [problem.initial[rv].astype(float) for rv in problem.free]
-        bounded = [problem.graph.rvs_to_transforms[rv] is not None for rv in problem.free]
+        bounded = [not structure.is_unbounded(problem.graph, rv) for rv in problem.free]
         centres = [
-            x if flag else np.broadcast_to(problem.centre(rv), x.shape)
-            for rv, x, flag in zip(problem.free, initial, bounded, strict=True)
+            x
+            if problem.graph.rvs_to_transforms[rv]
+            else np.broadcast_to(problem.centre(rv), x.shape)
+            for rv, x in zip(problem.free, initial, strict=True)
         ]
         return Layout(
             [rv.name for rv in problem.free],
@@ -77,9 +96,10 @@ class Density:
         )
 
     def _in_values(self, graphs: list[Variable]) -> list[Variable]:
-        transforms = self.problem.graph.rvs_to_transforms
         return list(
-            replace_rvs_by_values(graphs, rvs_to_values=self._values, rvs_to_transforms=transforms)
+            replace_rvs_by_values(
+                graphs, rvs_to_values=self._values, rvs_to_transforms=self._transforms
+            )
         )
 
     def _on_inputs(self, graphs: list[Variable]) -> list[Variable]:
@@ -89,6 +109,10 @@ class Density:
         targets |= {
             self._values[rv]: x for rv, x in zip(problem.free, self.parameters, strict=True)
         }
+        if problem.held is not None:
+            targets[self._values[problem.held]] = pt.full(
+                shape_of(problem.held), self.inputs[STRENGTH]
+            )
         targets |= {var: self.inputs[name] for var, name in self._given.items()}
         copies, fresh = detach(graphs, targets)
         own = {fresh[var]: target for var, target in targets.items()}
@@ -104,10 +128,14 @@ class Density:
         terms = transformed_conditional_logp(
             [*outcomes, *own],
             rvs_to_values=self._values,
-            rvs_to_transforms=graph.rvs_to_transforms,
+            rvs_to_transforms=self._transforms,
             jacobian=False,
         )
+        terms = list(terms)
         others = [_log_prior(problem.priors[rv], rv) for rv in swapped] + list(graph.potentials)
+        for k, outcome in enumerate(problem.outcomes.values()):
+            if weighted and outcome.steps:
+                (terms[k],) = self._in_values([outcome.steps.logp])
         terms = self._on_inputs([*terms, *(self._in_values(others) if others else ())])
         self._factors = [
             self._weights(name, term) if weighted else None
@@ -117,18 +145,26 @@ class Density:
             self.inputs[STRENGTH] if source in problem.scaled else None
             for source in (*own, *swapped, *graph.potentials)
         ]
-        self._as_built, self._terms = terms, stabilised(terms)
+        self._as_built = terms
+        # A sampler can also leave out single terms, where a row has several.
+        self.cells = {
+            cells_key(name): pt.tensor(dtype="float64", shape=each.values.shape[: term.ndim])
+            for (name, each), term in zip(problem.outcomes.items(), terms, strict=False)
+            if weighted
+        }
 
     def _totals(
-        self, terms: Sequence[Variable], guarded: bool = False
+        self, terms: Sequence[Variable], cells: Iterable[Variable] = ()
     ) -> tuple[Variable, Variable]:
-        """The log-likelihood and the log prior. If ``guarded``, a row left out cannot be -inf."""
+        """The log-likelihood and the log prior. A term that ``cells`` leave out cannot be -inf."""
         sums = []
-        for x, factor in zip(terms, self._factors, strict=True):
+        for x, factor, kept in zip_longest(terms, self._factors, cells):
             if factor is None or not factor.ndim:
                 sums.append(x.sum() if factor is None else factor * x.sum())
+            elif kept is None:
+                sums.append((factor * x).sum())
             else:
-                sums.append((pt.switch(factor > 0, factor * x, 0) if guarded else factor * x).sum())
+                sums.append(pt.switch(factor * kept > 0, factor * x, 0).sum())
         count = len(self.problem.outcomes)
         return pt.add(*sums[:count], np.float64(0)), pt.add(*sums[count:], np.float64(0))
 
@@ -137,10 +173,11 @@ class Density:
         if not term.ndim or outcome.n_rows < 2:
             raise ValueError(
                 f"{name!r} is scored as one joint observation, so it has no rows to resample. Use "
-                "`simulate_from=` or `datasets=`, or write it with one term for each row (a series "
-                "as a regression on its lags, with `block_length=`)."
+                "`simulate_from=` or `datasets=`, or write it with one term for each row. A "
+                "state-space model has that if its states are sampled, with an outcome for each "
+                "step."
             )
-        key = weights_key(outcome.n_rows)
+        key = weights_key(self._row_sets[name])
         weights = self.inputs.setdefault(key, pt.dvector(key, shape=(outcome.n_rows,)))
         self.own[key] = np.ones(outcome.n_rows)
         if outcome.gaps is not None:
@@ -149,7 +186,10 @@ class Density:
 
     @building()
     def log_posterior(self) -> Variable:
-        """On the unconstrained scale, for a sampler. A row left out bounds no parameter."""
+        """As PyMC built it, on the unconstrained scale, for a sampler.
+
+        A row that is left out bounds no parameter.
+        """
         transforms = self.problem.graph.rvs_to_transforms
         jacobians = [
             transforms[rv].log_jac_det(self._values[rv], *rv.owner.inputs).sum()
@@ -157,13 +197,13 @@ class Density:
             if transforms[rv] is not None
         ]
         jacobians = self._on_inputs(self._in_values(jacobians)) if jacobians else []
-        return pt.add(*self._totals(self._terms, guarded=True), *jacobians)
+        return pt.add(*self._totals(self._as_built, self.cells.values()), *jacobians)
 
     @cached_property
     def _differentiated(self) -> list[Variable]:
         """Minus the log likelihood and its gradients, then the same for the prior."""
         outputs = []
-        for term in self._totals(self._terms):
+        for term in self._totals(stabilised(self._as_built)):
             slopes = pytensor.grad(-term, self.parameters, disconnected_inputs="ignore")
             outputs += [-term, *slopes]
         return stabilised(outputs)
@@ -234,12 +274,21 @@ class Density:
         if np.isfinite(ours - theirs) and abs(ours - theirs) > CHECK_TOLERANCE * (1 + abs(theirs)):
             raise MisreadError("minus the log posterior", ours, theirs)
 
+    @property
+    def has_ample_rows(self) -> bool:
+        n_values = sum(each.values.size for each in self.problem.outcomes.values())
+        return n_values >= _AMPLE_ROWS * len(self.layout.initial)
+
     def own_data(self) -> Data:
         return {name: x[..., None] for name, x in self.own.items()}
 
-    def training_loss(self, theta: Array, data: Data) -> Array:
+    def fingerprint(self) -> str:
+        """Equal where the models' graphs and data are."""
+        return outline(self._as_built, [*self.parameters, *self.inputs.values()]).digest()
+
+    def training_loss(self, theta: Array, data: Data, strength: float = 1.0) -> Array:
         objective = self.objective(data)
-        data = with_strength(data, 1)
+        data = with_strength(data, strength)
         return objective(theta, data)[0] - objective(theta, data, prior_only=True)[0]
 
     @cached_property
@@ -253,10 +302,10 @@ class Density:
         derived = [
             var
             for var in graph.deterministics
-            if structure.parents([var], sources) <= set(problem.free)
+            if structure.parents([var], sources) <= {*problem.free, problem.held}
             and ((shape := shape_of(var)) in free_shapes or not n_rows & set(shape))
         ]
-        variables = [*problem.free, *derived]
+        variables = [*problem.free, *([] if problem.held is None else [problem.held]), *derived]
         graphs = self._on_inputs(self._in_values(variables))
         inputs, outputs = self._simplified(graphs, self.own)
         return [var.name for var in variables], self._function(inputs, outputs)

@@ -1,20 +1,17 @@
 """What the two kinds of fit share: what to run for each task, and what it gave."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
 
 from pp_bvd.arrays import Array
-from pp_bvd.refitting.datasets import DataSets
+from pp_bvd.io.store import Store
 from pp_bvd.refitting.density import Density
+from pp_bvd.refitting.designs.design import Design
 from pp_bvd.refitting.errors import FitError
 from pp_bvd.refitting.objective import Data
-
-# With this many rows for each parameter, other modes have no weight to speak of.
-_AMPLE_ROWS = 10
+from pp_bvd.workers import Workers, progress, run_tasks
 
 Result = dict[str, Array]
 
@@ -29,43 +26,68 @@ class Fits:
     notes: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Tasks:
+    """How to fit a design: a job, the refits of each task, and the job's arguments for those."""
+
+    job: Callable[..., Result]
+    batches: list[Array]
+    arguments: Callable[[Array], tuple[object, ...]]
+
+
 class Fitter(ABC):
+    """``reference_data`` are the model's own rows, or the first data set if those replace them."""
+
     fit: str
 
-    def __init__(self, density: Density, datasets: DataSets) -> None:
-        self.density, self.datasets = density, datasets
-
-    @property
-    def reference_data(self) -> Data:
-        """The model's own rows, or the first data set, since its own outcomes may be stand-ins."""
-        own = self.density.own_data()
-        return {**own, **self.datasets.take(np.zeros(1, int))} if self.datasets.replaced else own
-
-    @property
-    def has_ample_rows(self) -> bool:
-        n_values = sum(each.values.size for each in self.density.problem.outcomes.values())
-        return n_values >= _AMPLE_ROWS * len(self.density.layout.initial)
+    def __init__(self, density: Density, reference_data: Data) -> None:
+        self.density, self.reference_data = density, reference_data
 
     @abstractmethod
     def reference(self, strength: float) -> tuple[Array, Array]:
         """The fit to ``reference_data``, as (parameters, draws), and each parameter's precision."""
 
     @abstractmethod
-    def full_fit(self, strength: float) -> Array:
-        """The fit to the model's own data, as (parameters, draws)."""
-
-    @abstractmethod
-    def batches(self) -> list[Array]:
-        """The refits of each task."""
-
-    @abstractmethod
-    def job(self, strengths: Sequence[float]) -> Callable[..., Result]: ...
-
-    @abstractmethod
-    def arguments(self, refits: Array, strengths: Sequence[float]) -> tuple[Any, ...]: ...
+    def tasks(self, design: Design, strengths: Sequence[float]) -> Tasks: ...
 
     @abstractmethod
     def collect(
-        self, results: Iterator[Result], strengths: Sequence[float]
+        self, design: Design, results: Iterator[Result], strengths: Sequence[float]
     ) -> list[Fits | FitError]:
         """For each strength its refits, or the reason why some have no mode."""
+
+    def refit(
+        self,
+        design: Design,
+        strengths: Sequence[float] = (1.0,),
+        workers: Workers | None = None,
+        store: tuple[Store, str] | None = None,
+    ) -> list[Fits | FitError]:
+        """The strongest prior must come first. ``store`` comes with a name for the files."""
+        with closing(
+            _results(self.tasks(design, strengths), workers or Workers(), store)
+        ) as results:
+            return self.collect(design, results, strengths)
+
+
+def _results(tasks: Tasks, workers: Workers, store: tuple[Store, str] | None) -> Generator[Result]:
+    """Each task's result in order, from the store if it is there."""
+    names = [f"{store and store[1]}_from{refits[0]}" for refits in tasks.batches]
+    stored = [store[0].load(name) if store else None for name in names]
+    todo = [task for task, result in enumerate(stored) if result is None]
+
+    def keep(position: int, result: Result) -> None:
+        if store:
+            store[0].save(names[todo[position]], result)
+
+    arguments = (tasks.arguments(tasks.batches[task]) for task in todo)
+    with closing(run_tasks(tasks.job, arguments, len(todo), workers.executor, keep)) as fresh:
+        shown = progress(fresh, len(todo), "Refitting", workers.progressbar)
+        with closing(shown):
+            yield from (next(shown) if result is None else result for result in stored)
+
+
+def succeeded(result: Fits | FitError) -> Fits:
+    if isinstance(result, FitError):
+        raise result
+    return result

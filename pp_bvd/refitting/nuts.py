@@ -1,6 +1,6 @@
 """Run nutpie on each data set, from one compilation, and judge each run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,15 +12,18 @@ import pyarrow
 import pymc as pm
 import pytensor
 from arviz_stats.base import array_stats
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 
 from pp_bvd.arrays import Array
-from pp_bvd.graphs.rewriting import building
+from pp_bvd.graphs.evaluation import Evaluator
+from pp_bvd.graphs.outline import as_bytes, outline
+from pp_bvd.graphs.rewriting import building, rebuild, stabilised
+from pp_bvd.graphs.simplify import input_like
 from pp_bvd.refitting.density import Density
-from pp_bvd.refitting.objective import Data, with_strength
+from pp_bvd.refitting.objective import Data, Layout, with_strength
 from pp_bvd.workers import is_abandoned
 
-DEFAULTS = {"draws": 250, "tune": 400, "chains": 2}
 _OURS = ("seed", "random_seed", "progress_bar", "progressbar", "cores", "nuts_sampler")
 # Each further attempt aims at a higher acceptance rate, and runs this many times as long.
 _ATTEMPTS = ((0.0, 1), (0.95, 3), (0.99, 6))
@@ -28,9 +31,11 @@ _ATTEMPTS = ((0.0, 1), (0.95, 3), (0.99, 6))
 _MOST_DIVERGENT, _HIGHEST_RHAT = 0.1, 1.2
 
 
-def settings_of(sample_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+def settings_of(
+    sample_kwargs: Mapping[str, Any] | None, defaults: Mapping[str, int]
+) -> dict[str, Any]:
     """The user's settings, less those that ``refit`` has arguments for."""
-    settings = DEFAULTS | {k: v for k, v in (sample_kwargs or {}).items() if k not in _OURS}
+    settings = dict(defaults) | {k: v for k, v in (sample_kwargs or {}).items() if k not in _OURS}
     for name, least in (("draws", 4), ("chains", 1), ("tune", 1)):
         if not isinstance(settings[name], int | np.integer) or settings[name] < least:
             raise ValueError(f"sample_kwargs[{name!r}] must be an integer of at least {least}.")
@@ -46,16 +51,45 @@ class Frame:
     axes: Array
 
 
-class NutsJob:
-    """It compiles on first use, so once in each process. With ``framed``, each run has a frame."""
+class Sampler:
+    """It compiles on first use, so once in each process. If ``framed``, each run has a frame.
 
-    def __init__(self, density: Density, settings: dict[str, Any], framed: bool) -> None:
-        self.settings, self._layout, self._framed = settings, density.layout, framed
-        self._graph = density.log_posterior(), density.parameters, density.inputs, density.own
-        self._compiled: Any = None
+    Densities that differ only in some numbers share one, and give those as data.
+    """
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __init__(
+        self, density: Density, logp: Variable, numbers: Sequence[Variable], framed: bool
+    ) -> None:
+        lifted = {var: input_like(np.asarray(Evaluator()(var), float)) for var in numbers}
+        (logp,) = stabilised(rebuild([logp], lambda *_: None, dict(lifted)))
+        inputs = (
+            density.inputs
+            | density.cells
+            | {_number_key(k): var for k, var in enumerate(lifted.values())}
+        )
+        self._defaults = {key: np.ones(var.type.shape) for key, var in density.cells.items()}
+        self._graph = (
+            logp,
+            density.parameters,
+            inputs,
+            self._defaults | density.own | _numbers(numbers),
+        )
+        self._layout, self._framed = density.layout, framed
+        self._compiled: tuple[Any, dict[str, str]] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_compiled": None}
+
+    def model(self, data: Mapping[str, Array], frame: Frame | None) -> Any:
+        """nutpie's model of one data set."""
+        if self._compiled is None:
+            with building():
+                self._compiled = self._compiled or self._compile()
+        model, names = self._compiled
+        data = {**self._defaults, **data}
+        given = {name: data[key] for key, name in names.items()}
+        given |= {"pp_bvd_origin": frame.origin, "pp_bvd_axes": frame.axes} if frame else {}
+        return model.with_data(**given)
 
     def _compile(self) -> tuple[Any, dict[str, str]]:
         """nutpie's model, and its names for the data."""
@@ -80,25 +114,74 @@ class NutsJob:
             model = nutpie.compile_pymc_model(bare, initial_points={"z": start})
         return model, {key: var.name for key, var in shared.items() if _reads(model, var)}
 
+
+def _number_key(position: int) -> str:
+    return f"/number/{position}"
+
+
+def _numbers(variables: Sequence[Variable]) -> dict[str, Array]:
+    return {_number_key(k): np.asarray(Evaluator()(var), float) for k, var in enumerate(variables)}
+
+
+@building()
+def jobs_for(
+    densities: Sequence[Density], framed: Sequence[bool], settings: dict[str, Any]
+) -> list["NutsJob"]:
+    """A job for each density, with as few compilations as will do."""
+    graphs = [each.log_posterior() for each in densities]
+    outlines = [
+        outline([logp], [*each.parameters, *each.inputs.values(), *each.cells.values()])
+        for logp, each in zip(graphs, densities, strict=True)
+    ]
+    alike: dict[Hashable, list[int]] = {}
+    for k, each in enumerate(outlines):
+        alike.setdefault((each.steps, each.inner, framed[k]), []).append(k)
+    jobs = {}
+    for first, *others in alike.values():
+        columns = zip(*(outlines[k].numbers for k in (first, *others)), strict=True)
+        differing = [each for each in columns if others and len(set(map(as_bytes, each))) > 1]
+        try:
+            sampler = Sampler(
+                densities[first], graphs[first], [x[0] for x in differing], framed[first]
+            )
+        except (TypeError, ValueError, IndexError):
+            # An index or a length differs, which no number can stand for.
+            samplers = {
+                k: Sampler(densities[k], graphs[k], (), framed[k]) for k in (first, *others)
+            }
+            jobs |= {
+                k: NutsJob(each, {}, densities[k].layout, settings) for k, each in samplers.items()
+            }
+            continue
+        for column, k in enumerate((first, *others)):
+            jobs[k] = NutsJob(
+                sampler, _numbers([x[column] for x in differing]), densities[k].layout, settings
+            )
+    return [jobs[k] for k in range(len(densities))]
+
+
+@dataclass(frozen=True)
+class NutsJob:
+    sampler: Sampler
+    numbers: dict[str, Array]
+    layout: Layout
+    settings: dict[str, Any]
+
     def __call__(
         self, data: Data, frames: Mapping[float, Frame | None], seed: Sequence[int]
     ) -> dict[str, Array]:
         """For each strength in ``frames``, draws as (parameters, draws), with diagnostics."""
-        with building():
-            self._compiled = self._compiled or self._compile()
-        model, names = self._compiled
         runs = []
         for strength, frame in frames.items():
-            values = with_strength(data, strength)
-            given = {name: values[key][..., 0] for key, name in names.items()}
-            given |= {"pp_bvd_origin": frame.origin, "pp_bvd_axes": frame.axes} if frame else {}
-            runs.append(self._sample(model.with_data(**given), frame, np.random.default_rng(seed)))
+            given = {key: x[..., 0] for key, x in with_strength(data, strength).items()}
+            model = self.sampler.model(given | self.numbers, frame)
+            runs.append(self._sample(model, frame, np.random.default_rng(seed)))
         return {name: np.array([run[name] for run in runs]) for name in runs[0]}
 
     def _sample(self, model: Any, frame: Frame | None, rng: np.random.Generator) -> dict[str, Any]:
         """The draws are NaN if every attempt fails."""
         asked = self.settings
-        shape = (len(self._layout.initial), asked["chains"] * asked["draws"])
+        shape = (len(self.layout.initial), asked["chains"] * asked["draws"])
         report = {"theta": np.full(shape, np.nan), "divergences": 0, "r_hat": np.nan}
         for attempt, (target, factor) in enumerate(_ATTEMPTS, 1):
             settings = asked | {
@@ -123,7 +206,7 @@ class NutsJob:
         return report
 
 
-def _reads(model: Any, var: Any) -> bool:
+def _reads(model: Any, var: Variable) -> bool:
     """nutpie knows only the data that are left in the graph after its rewrites."""
     try:
         model.with_data(**{var.name: var.get_value()})
@@ -139,11 +222,10 @@ def _run(model: Any, seed: int, settings: dict[str, Any]) -> tuple[Array, Array,
         sampler = nutpie.sample(
             model,
             seed=seed,
-            cores=1,
             progress_bar=False,
             blocking=False,
             return_raw_trace=True,
-            **settings,
+            **{"cores": 1} | settings,
         )
     except (AttributeError, TypeError) as error:
         raise ValueError(f"nutpie does not take these `sample_kwargs`: {error}") from None

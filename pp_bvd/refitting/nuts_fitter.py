@@ -1,6 +1,7 @@
 """A posterior for each data set. Importing this imports nutpie."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -8,15 +9,15 @@ import numpy as np
 import pymc as pm
 
 from pp_bvd.arrays import Array
-from pp_bvd.refitting.datasets import DataSets
 from pp_bvd.refitting.density import Density
+from pp_bvd.refitting.designs.design import Design
 from pp_bvd.refitting.errors import FitError
-from pp_bvd.refitting.fitters import Fits, Fitter, Result
+from pp_bvd.refitting.fitters import Fits, Fitter, Result, Tasks
 from pp_bvd.refitting.modes.search import (
     find_mode,
     refuse_improper,
 )
-from pp_bvd.refitting.nuts import Frame, NutsJob, settings_of
+from pp_bvd.refitting.nuts import Frame, NutsJob, jobs_for
 from pp_bvd.refitting.objective import Data
 
 _MOST_FAILED = 0.2
@@ -26,19 +27,24 @@ _MOST_FRAMED = 100
 class NutsFitter(Fitter):
     fit = "nuts"
 
-    def __init__(self, density: Density, datasets: DataSets, sample_kwargs: Any, seed: int) -> None:
-        super().__init__(density, datasets)
-        size = len(density.layout.initial)
-        # Near a mode that the data settle, its Hessian removes the correlations that slow NUTS.
-        self._framed = (
-            self.has_ample_rows and 1 < size <= _MOST_FRAMED and not density.problem.learned_scales
-        )
-        self._job = NutsJob(density, settings_of(sample_kwargs), self._framed)
-        self._seed, self._frame = seed, cache(self._find_frame)
-        self.reference = cache(self.reference)  # type: ignore[method-assign]
+    def __init__(self, density: Density, reference_data: Data, job: NutsJob, seed: int) -> None:
+        super().__init__(density, reference_data)
+        self._job, self._seed, self._frame = job, seed, cache(self._find_frame)
+        self._references: dict[float, Fits] = {}
+
+    @classmethod
+    def for_all(
+        cls, densities: Sequence[Density], data: Sequence[Data], settings: dict[str, Any], seed: int
+    ) -> list["NutsFitter"]:
+        jobs = jobs_for(densities, list(map(_is_framed, densities)), settings)
+        return [cls(*each, seed) for each in zip(densities, data, jobs, strict=True)]
+
+    @property
+    def n_chains(self) -> int:
+        return int(self._job.settings["chains"])
 
     def _find_frame(self, strength: float) -> Frame | None:
-        if not self._framed:
+        if not _is_framed(self.density):
             return None
         data, initial = self.reference_data, self.density.layout.initial
         try:
@@ -49,55 +55,55 @@ class NutsFitter(Fitter):
 
     def _refuse_improper(self, data: Data, strength: float) -> None:
         problem = self.density.problem
-        if not strength or any(
+        if (problem.scaled and not strength) or any(
             isinstance(problem.prior_of(rv).owner.op, pm.Flat) for rv in problem.free
         ):
             refuse_improper(self.density.objective(data), data, strength)
 
-    def _posterior(self, data: Data, strength: float) -> Array:
-        self._refuse_improper(data, strength)
-        result = self._job(data, {strength: self._frame(strength)}, [self._seed])
-        if result["failure"][0]:
-            raise FitError(_nuts_failed("the full data", result["failure"][0]))
-        return np.asarray(result["theta"][0])
+    def posterior(self, strength: float) -> Fits:
+        """Of the reference data. Its chains run side by side."""
+        if strength not in self._references:
+            self._refuse_improper(self.reference_data, strength)
+            job = replace(self._job, settings=self._job.settings | {"cores": self.n_chains})
+            result = job(self.reference_data, {strength: self._frame(strength)}, [self._seed])
+            if result["failure"][0]:
+                raise FitError(_nuts_failed("the full data", result["failure"][0]))
+            self._references[strength] = _posteriors(result)
+        return self._references[strength]
 
     def reference(self, strength: float) -> tuple[Array, Array]:
-        theta = self._posterior(self.reference_data, strength)
+        theta = self.posterior(strength).theta[:, 0]
         return theta, 1 / theta.std(1)
 
-    def full_fit(self, strength: float) -> Array:
-        if not self.datasets.replaced:
-            return self.reference(strength)[0]
-        return self._posterior(self.density.own_data(), strength)
-
-    def batches(self) -> list[Array]:
-        return list(np.arange(self.datasets.count)[:, None])
-
-    def job(self, strengths: Sequence[float]) -> Callable[..., Result]:
+    def tasks(self, design: Design, strengths: Sequence[float]) -> Tasks:
         self._refuse_improper(self.reference_data, strengths[-1])
-        return self._job
-
-    def arguments(self, refits: Array, strengths: Sequence[float]) -> tuple[Any, ...]:
         frames = {each: self._frame(each) for each in strengths}
-        return self.datasets.take(refits), frames, [self._seed, 1 + int(refits[0])]
+
+        def arguments(refits: Array) -> tuple[object, ...]:
+            return design.take(refits), frames, [self._seed, 1 + int(refits[0])]
+
+        return Tasks(self._job, list(np.arange(design.count)[:, None]), arguments)
 
     def collect(
-        self, results: Iterator[Result], strengths: Sequence[float]
+        self, design: Design, results: Iterator[Result], strengths: Sequence[float]
     ) -> list[Fits | FitError]:
         runs, failures = [], []
         for result in results:
             runs.append(result)
             failures += [each for each in result["failure"] if each][:1]
-            if (
-                len(failures) > _MOST_FAILED * self.datasets.count
-                or len(failures) == len(runs) == 4
-            ):
+            if len(failures) > _MOST_FAILED * design.count or len(failures) == len(runs) == 4:
                 where = f"{len(failures)} of the first {len(runs)} data sets"
-                raise ValueError(_nuts_failed(where, failures[-1]))
+                raise FitError(_nuts_failed(where, failures[-1]))
         joined = {name: np.stack([run[name] for run in runs], 1) for name in runs[0]}
         return [
             _posteriors({name: x[k] for name, x in joined.items()}) for k in range(len(strengths))
         ]
+
+
+def _is_framed(density: Density) -> bool:
+    """Near a mode that the data settle, its Hessian removes the correlations that slow NUTS."""
+    small = 1 < len(density.layout.initial) <= _MOST_FRAMED
+    return small and density.has_ample_rows and not density.problem.learned_scales
 
 
 def _nuts_failed(where: str, reason: str) -> str:

@@ -21,8 +21,12 @@ _CACHE_CELLS = 2**16
 _MEMORY_CELLS = 2**22
 
 
-def weights_key(n_rows: int) -> str:
-    return f"/weights/{n_rows}"
+def weights_key(row_set: int) -> str:
+    return f"/weights/{row_set}"
+
+
+def cells_key(outcome: str) -> str:
+    return f"/cells/{outcome}"
 
 
 def with_strength(data: Data, strength: float) -> Data:

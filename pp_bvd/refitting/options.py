@@ -1,6 +1,7 @@
 """The arguments of ``refit``, checked before any work is done."""
 
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields
 from itertools import islice
@@ -10,25 +11,30 @@ import numpy as np
 
 from pp_bvd.arguments import listed, one_of
 from pp_bvd.sources.record import RESAMPLED
+from pp_bvd.sources.request import NewData, Truth
+from pp_bvd.workers import Workers
 
 _MOST_DATASETS = 100_000
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Options:
     n: int | None = None
     fit: str | None = None
     resample: str | None = None
-    groups: Any = None
+    folds: object = None
+    groups: object = None
+    paired: bool | None = None
     block_length: int | None = None
-    simulate_from: Any = None
-    datasets: Any = None
+    simulate_from: Truth | None = None
+    datasets: Iterable[NewData] | None = None
     prior_potentials: Collection[str] = ()
     sample_kwargs: Mapping[str, Any] | None = None
     random_seed: int | np.random.Generator | None = None
     executor: Executor | None = None
-    store: Any = None
+    store: str | os.PathLike[str] | None = None
     progressbar: bool = True
+    compile_kwargs: Mapping[str, object] | None = None
 
     @classmethod
     def of(cls, n: int | None, given: Mapping[str, Any]) -> Self:
@@ -37,7 +43,7 @@ class Options:
             raise TypeError(
                 f"{listed(unknown)} is not an option. Those of `refit` are {listed(known, 20)}."
             )
-        return cls(n, **given)
+        return cls(n=n, **given)
 
     def __post_init__(self) -> None:
         if self.fit is not None:
@@ -50,8 +56,11 @@ class Options:
             raise ValueError('`sample_kwargs` are for fit="nuts", not "map".')
         self._refuse_together("simulate_from", "datasets")
         self._refuse_together("groups", "block_length")
+        self._refuse_together("folds", "resample")
+        if self.paired not in (None, True, False):
+            raise TypeError(f"`paired` must be True or False, not {self.paired!r}.")
         for source in ("simulate_from", "datasets"):
-            for name in ("resample", "groups", "block_length"):
+            for name in ("resample", "folds", "groups", "block_length", "paired"):
                 self._refuse_together(source, name)
         for name, least in (("n", 2), ("block_length", 1)):
             value = getattr(self, name)
@@ -60,12 +69,21 @@ class Options:
         if self.datasets is not None:
             self._count_datasets()
 
+    @property
+    def workers(self) -> Workers:
+        return Workers(self.executor, self.progressbar)
+
+    @property
+    def replaces_data(self) -> bool:
+        """Whether each refit has data of its own, and not weights on the model's rows."""
+        return self.simulate_from is not None or self.datasets is not None
+
     def _refuse_together(self, first: str, second: str) -> None:
         if getattr(self, first) is not None and getattr(self, second) is not None:
             raise ValueError(f"Give `{first}` or `{second}`, not both.")
 
     def _count_datasets(self) -> None:
-        if isinstance(self.datasets, Mapping) or not np.iterable(self.datasets):
+        if isinstance(self.datasets, Mapping) or not isinstance(self.datasets, Iterable):
             raise TypeError("`datasets` must be a list with one dict of values for each refit.")
         self.datasets = list(islice(self.datasets, self.n or _MOST_DATASETS + 1))
         if not self.n and len(self.datasets) > _MOST_DATASETS:

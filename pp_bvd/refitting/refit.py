@@ -1,28 +1,30 @@
 """The public entry to refitting. It imports PyMC only when it is called."""
 
 import os
-import warnings
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from pp_bvd.io.traces import as_native
-from pp_bvd.model.kinds import enclosing_model
+from pp_bvd.io.traces import TraceLike, as_native
+from pp_bvd.model.kinds import UserModel, enclosing_model
 from pp_bvd.refitting.options import Options
+from pp_bvd.sources.request import NewData, Truth
 
 
 def refit(
-    model: Any = None,
+    model: UserModel = None,
     n: int | None = None,
     *,
     fit: str | None = None,
     resample: str | None = None,
-    groups: Any = None,
+    folds: object = None,
+    groups: object = None,
+    paired: bool | None = None,
     block_length: int | None = None,
-    simulate_from: Any = None,
-    datasets: Iterable[Mapping[str, Any]] | None = None,
+    simulate_from: Truth | None = None,
+    datasets: Iterable[NewData] | None = None,
     prior_potentials: Collection[str] = (),
     sample_kwargs: Mapping[str, Any] | None = None,
     random_seed: int | np.random.Generator | None = None,
@@ -30,7 +32,7 @@ def refit(
     store: str | os.PathLike[str] | None = None,
     progressbar: bool = True,
     compile_kwargs: Mapping[str, object] | None = None,
-) -> Any:
+) -> TraceLike:
     """Refit a model on many data sets, without changing it.
 
     Parameters
@@ -40,13 +42,17 @@ def refit(
     n : int, optional
         The number of refits. By default 200 modes, or 50 to 100 posteriors.
     fit : {"map", "nuts"}, optional
-        A mode or a posterior for each data set. By default a mode, unless the model learns a
-        prior scale or has kinks that keep its mode from being checked.
+        A mode or a posterior for each data set. By default a mode where that is known to be sound:
+        the model learns no prior scale, and has no kinks that keep its modes from being checked.
     resample : {"bootstrap", "halves"}, optional
         By default the bootstrap, unless the model learns a prior scale.
+    folds : int, array_like or splitter, optional
+        Refit on folds instead: their number, a label for each row, or a scikit-learn splitter.
     groups : array_like or str, optional
-        A label for each row, or the name of a ``pm.Data`` or Bambi column that holds them. Whole
-        groups are resampled.
+        A label for each row, or the name of the model's index or of a Bambi column. Whole groups
+        are resampled, or held out.
+    paired : bool, optional
+        Whether several outcomes share their rows, where the model does not show it.
     block_length : int, optional
         Resample consecutive blocks of this many rows.
     simulate_from : dict or pymc.Model, optional
@@ -55,7 +61,7 @@ def refit(
     datasets : iterable of dict, optional
         Your own data sets instead, each as values for ``pm.Data`` or for outcomes.
     prior_potentials : collection of str, optional
-        Potentials that hold arrays, but are part of the prior.
+        The model's Potentials, to declare that they are part of the prior and hold no rows.
     sample_kwargs : dict, optional
         For ``nutpie.sample``. The defaults are ``draws=250, tune=400, chains=2``.
     random_seed : int or Generator, optional
@@ -66,6 +72,8 @@ def refit(
         A folder that keeps finished refits. Repeating the call resumes from it.
     progressbar : bool, default True
         Show a bar if the run takes over a second.
+    compile_kwargs : dict, optional
+        For ``pytensor.function``, where modes are sought. By default nothing is compiled for them.
 
     Returns
     -------
@@ -73,6 +81,7 @@ def refit(
         The kind of trace that ``pm.sample`` returns. Its ``posterior`` holds the modes as the draws
         of one chain, or each posterior as a chain.
         Its ``refits`` group records the rows that each saw, and NUTS's diagnostics.
+        ``full_fit`` holds the fit to all of the model's rows, and ``truth`` any true values.
 
     Examples
     --------
@@ -85,20 +94,28 @@ def refit(
     'out_of_bag'
     """
     options = Options(
-        n, fit, resample, groups, block_length, simulate_from, datasets, prior_potentials,
-        sample_kwargs, random_seed, executor, store, progressbar,
-    )  # fmt: skip
+        n=n,
+        fit=fit,
+        resample=resample,
+        folds=folds,
+        groups=groups,
+        paired=paired,
+        block_length=block_length,
+        simulate_from=simulate_from,
+        datasets=datasets,
+        prior_potentials=prior_potentials,
+        sample_kwargs=sample_kwargs,
+        random_seed=random_seed,
+        executor=executor,
+        store=store,
+        progressbar=progressbar,
+    )
+    if n is not None and folds is not None:
+        raise ValueError("Give `n` or `folds`, not both: there is one refit for each fold.")
     from pp_bvd.model.view import ModelView
     from pp_bvd.refitting.problem import Problem
-    from pp_bvd.refitting.runs import Run
-    from pp_bvd.refitting.traces import as_trace
+    from pp_bvd.refitting.runs import Job
+    from pp_bvd.refitting.traces import refit_to_trace
 
-    run = Run(
-        [Problem(ModelView(enclosing_model() if model is None else model, compile_kwargs))], options
-    )
-    ((fits,),) = run.refit_all()
-    if isinstance(fits, Exception):
-        raise ValueError(str(fits))
-    for note in fits.notes:
-        warnings.warn(note, stacklevel=2)
-    return as_native(as_trace(run.fitters[0], fits, run.notes))
+    view = ModelView(enclosing_model() if model is None else model, compile_kwargs)
+    return as_native(Job([Problem(view)], options).run(refit_to_trace))

@@ -1,19 +1,22 @@
-"""Which strengths of a prior a path should visit."""
+"""Which strengths of a prior, or values of a scale, a path should visit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pymc as pm
+from numpy.typing import ArrayLike
+from pytensor.graph.basic import Variable
 
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
+from pp_bvd.model.variables import evaluate
 from pp_bvd.refitting.errors import FitError
 from pp_bvd.refitting.fitters import Fitter
 from pp_bvd.refitting.problem import Problem
 
 _MOST_DECADES = 16
+_FARTHEST_SHIFT, _MOST_VALUES = 14, 14
 # Without an MLE, estimates may grow for ever as the prior weakens.
 _DECADES_WITHOUT_MLE = 5
 # For each kind of fit: the number of strengths, and what counts as almost none or almost total.
@@ -24,11 +27,6 @@ def check_scalable(problem: Problem) -> None:
     if not problem.scaled:
         raise ValueError("Name the variables whose prior is to be scaled.")
     for rv in problem.scaled:
-        if scales := [s.name for s, effects in problem.learned_scales.items() if rv in effects]:
-            raise ValueError(
-                f"The scale of the prior on {rv.name!r} is learned ({listed(scales)}), and would "
-                "undo any strength. Compare whole models with `compare_priors`."
-            )
         if rv not in problem.free:
             raise ValueError(f"No observation depends on {rv.name!r}, so nothing would shrink.")
         if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat | pm.Uniform):
@@ -38,11 +36,109 @@ def check_scalable(problem: Problem) -> None:
             )
 
 
-def checked(strengths: Any) -> list[float]:
-    values = np.atleast_1d(np.asarray(strengths, dtype=float))
-    if values.ndim > 1 or not values.size or not (np.isfinite(values) & (values >= 0)).all():
-        raise ValueError(f"`strengths` must be finite and not negative; got {strengths!r}.")
+def checked(name: str, given: ArrayLike, least: float = 0.0) -> list[float]:
+    values = np.atleast_1d(np.asarray(given, dtype=float))
+    if values.ndim > 1 or not values.size or not (np.isfinite(values) & (values >= least)).all():
+        raise ValueError(
+            f"`{name}` must be finite{' and not negative' * (not least)}; got {given!r}."
+        )
     return np.unique(values).tolist()
+
+
+def scale_to_hold(
+    problem: Problem, strengths: ArrayLike | None, values: ArrayLike | None
+) -> Variable | None:
+    """The variable that a path holds at each value. None for a path of strengths."""
+    named, learned = problem.scaled, problem.learned_scales
+    if values is not None:
+        if strengths is not None:
+            raise ValueError("Give `strengths` or `values`, not both.")
+        if len(named) == 1 and not any(named[0] in effects for effects in learned.values()):
+            return named[0]
+    scales = [s for s, effects in learned.items() if s in named or effects.intersection(named)]
+    if not scales:
+        if values is not None:
+            raise ValueError("`values` holds one variable. Name only that, such as a scale.")
+        return None
+    if strengths is not None:
+        if all(rv in learned and not any(rv in x for x in learned.values()) for rv in named):
+            return None
+        raise ValueError(
+            f"The scale of the prior on {listed(rv.name for rv in named)} is learned "
+            f"({listed(s.name for s in scales)}), and would undo any strength. Drop `strengths`, "
+            "or "
+            "pass `values=` for the scale, or compare whole models with `compare_priors`."
+        )
+    # A horseshoe's one global scale sets how much all effects shrink.
+    chosen = [s for s in scales if s in named] or [s for s in scales if not s.ndim] or scales
+    if len(chosen) > 1:
+        raise ValueError(
+            f"Several scales are learned: {listed(s.name for s in chosen)}. Name the one to hold, "
+            f"as in shrinkage_path(model, {chosen[0].name!r})."
+        )
+    return chosen[0]
+
+
+def checked_values(problem: Problem, values: ArrayLike) -> list[float]:
+    asked = checked("values", values, -np.inf)
+    ends = sorted(_held_value(problem, end) for end in (-1e300, 1e300))
+    if outside := [each for each in asked if not ends[0] < each < ends[1]]:
+        raise ValueError(
+            f"`values` must lie between {ends[0]:g} and {ends[1]:g}, unlike {listed(outside)}."
+        )
+    return asked
+
+
+def _held_value(problem: Problem, shift: float) -> float:
+    """At some distance from its initial point, on the unconstrained scale."""
+    rv, graph = problem.held, problem.graph
+    assert rv is not None
+    given = {
+        graph.rvs_to_values[each]: x + (each is rv) * shift for each, x in problem.initial.items()
+    }
+    return float(evaluate(graph.replace_rvs_by_values([rv])[0], given).flat[0])
+
+
+def default_values(fitter: Fitter) -> list[float]:
+    """From almost no shrinkage to almost total, evenly on the unconstrained scale."""
+    (count, little), density = _RESOLUTION[fitter.fit], fitter.density
+    step, noise = (1.0, 1e-3) if fitter.fit == "map" else (1.5, _noise(fitter))
+
+    def loss_at(shift: float) -> float:
+        value = _held_value(density.problem, shift)
+        return float(
+            density.training_loss(fitter.reference(value)[0], fitter.reference_data, value).mean()
+        )
+
+    losses = {0.0: loss_at(0.0)}
+    # Walk outward on both sides in turn, until each has levelled off after the loss has moved.
+    ends = {-step: 0.0, step: 0.0}
+    while ends:
+        for side, last in list(ends.items()):
+            try:
+                losses[last + side] = loss_at(ends.pop(side) + side)
+            except FitError:
+                continue
+            span = np.ptp(list(losses.values()))
+            level = (
+                abs(losses[last + side] - losses[last]) < little / 2 * span + noise
+                and span > 10 * noise + 1
+            )
+            if not level and abs(last) < _FARTHEST_SHIFT:
+                ends[side] = last + side
+    shifts, values = np.array(sorted(losses.items())).T
+    inside = np.abs(values - values[[0, -1], None]) > little * np.ptp(values)
+    low, high = (
+        max(inside[0].argmax() - 1, 0),
+        min(len(values) - inside[1, ::-1].argmax(), len(values) - 1),
+    )
+    grid = np.linspace(shifts[low], shifts[high], min(count, _MOST_VALUES))
+    return sorted({float(f"{_held_value(density.problem, each):.3g}") for each in grid})
+
+
+def _noise(fitter: Fitter) -> float:
+    """A posterior's mean loss has a Monte Carlo error."""
+    return 1e-9 if fitter.fit == "map" else 0.3 * len(fitter.density.layout.initial) ** 0.5
 
 
 def default_strengths(fitter: Fitter) -> list[float]:
@@ -100,7 +196,7 @@ class _Fit:
     sharpness: Array
     loss: float
 
-    def share(self, origin: Any, reference: "_Fit") -> float:
+    def share(self, origin: Array | float, reference: "_Fit") -> float:
         """How far this fit is from ``origin``, as a share of the reference fit's size.
 
         A small coefficient of a wide predictor matters too, so both plain and weighted sizes count.
@@ -116,10 +212,7 @@ class _Path:
     def __init__(self, fitter: Fitter) -> None:
         self._fitter, self.errors = fitter, list[FitError]()
         self._known: dict[float, _Fit | None] = {}
-        # A posterior's mean loss has a Monte Carlo error.
-        self.noise = (
-            1e-9 if fitter.fit == "map" else 0.3 * len(fitter.density.layout.initial) ** 0.5
-        )
+        self.noise = _noise(fitter)
 
     def __getitem__(self, decade: float) -> _Fit:
         found = self.at(decade)

@@ -69,7 +69,7 @@ class Block:
     def __init__(self, context: Context, rows: Array, contents: Contents[Array]) -> None:
         self.context, self.rows, self.n_rows = context, rows, len(rows)
         self.y, self.points, self.extra = contents.y, contents.points, contents.extra
-        self._contents = contents
+        self.params, self._contents = contents.params, contents
         self._logp: Array | None = None
         if self.points is not None:
             refuse_nan([self.points])
@@ -93,10 +93,10 @@ class Block:
         """They have reproduced the trace's log-likelihood, if it has one."""
         assert self.context.family
         if self.y is None:
-            refuse_nan(self._contents.params)
+            refuse_nan(self.params)
         else:
             self.logp()
-        return Members.of(self.context.family, self._contents.params, self.weights, self.n_rows)
+        return Members.of(self.context.family, self.params, self.weights, self.n_rows)
 
     @cached_property
     def truth(self) -> Members[Family] | None:
@@ -105,9 +105,17 @@ class Block:
         refuse_nan(self._contents.truth, "The truth is")
         return Members.of(self.context.true_family, self._contents.truth, uniform(1), self.n_rows)
 
+    def directions(self) -> Iterator[tuple[Array, int]]:
+        """The family's, each with the number of rows that each of its lines stands for."""
+        family, count = self.context.family, self.context.n_members
+        assert family
+        for places in family.directions(self.params, count):
+            if places.shape[-1] == count:
+                yield places, self.n_rows // len(places)
+
     def pool_and_losses(self) -> tuple[Pooled, Estimate]:
         """The pool, and the members' mean loss at the outcomes."""
-        family, params, stored = self.context.family, self._contents.params, self._contents.stored
+        family, params, stored = self.context.family, self.params, self._contents.stored
         assert family and self.y is not None
         found = family.expanded(params, self.weights, self.y)
         if found and self._logp is None:
@@ -138,7 +146,7 @@ class Block:
         return self._logp
 
     def _checked_logp(self) -> Array:
-        context, params, stored = self.context, self._contents.params, self._contents.stored
+        context, params, stored = self.context, self.params, self._contents.stored
         shape = (self.n_rows, 1, context.n_members)
         stored = None if stored is None else np.broadcast_to(stored, shape)
         if context.family is None or self.y is None:

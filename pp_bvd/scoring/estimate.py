@@ -53,9 +53,10 @@ class Estimate:
             rest = np.where(
                 np.isinf(self.pointwise), self.pointwise, self.pointwise - part.pointwise
             )
+            alike = self.influence.shape == part.influence.shape
             return Estimate(
                 rest,
-                self.influence - part.influence,
+                self.influence - part.influence if alike else self.influence,
                 self.sampling_variance + part.sampling_variance,
             )
 

@@ -5,15 +5,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pp_bvd.arrays import Array
+from pp_bvd.arrays import Array, Params
 from pp_bvd.arrays.averages import average, log_average
 from pp_bvd.families.expectations import cross_entropies, reverse_divergences
 from pp_bvd.families.family import Family, Pooled
 from pp_bvd.integrate.members import Members
-from pp_bvd.integrate.tabulate import tabulate
+from pp_bvd.integrate.tabulate import wrapped
 from pp_bvd.scoring.block import Block
 from pp_bvd.scoring.estimate import Estimate
 from pp_bvd.scoring.plan import join_columns
+from pp_bvd.scoring.pools import moments_of
+
+# On a circle, an even grid is exact to rounding for any density that is a few steps wide.
+_ANGLES = 1024
 
 
 @dataclass(frozen=True)
@@ -93,26 +97,41 @@ def _reverse_kl(block: Block) -> Split:
 
 
 def _squared(block: Block) -> Split:
-    means = (
-        block.members.family.mean(block.members.params) if block.points is None else block.points
-    )
+    members = block.members if block.points is None else None
+    means = means_of(members.family, members.params, block.weights) if members else block.points
+    assert means is not None
     centre = average(means, block.weights)
     if not np.isfinite(centre).all():
         raise ValueError('Some members have no finite mean, so kind="squared" is undefined.')
 
     variance, target, noise = block.mean(squared_distance(means, centre)), block.y, np.zeros(1)
     if block.truth:
-        true = tabulate(block.truth)
+        true = moments_of(block.truth)
         target, noise = true.mean[:, None, None], true.variance[:, None, None]
         if not np.isfinite(noise).all():
             raise ValueError('The truth has no finite variance, so kind="squared" is undefined.')
     if target is None:
         return Split.of(variance)
+    if members and members.family.circular:
+        target = centre + wrapped(target - centre)
     error, rest = (
         block.mean(squared_distance(means, target) + noise),
         squared_distance(centre, target) + noise,
     )
     return Split.of(variance, error, bias_plus_noise=rest, noise=noise if block.truth else None)
+
+
+def means_of(family: Family, params: Params, weights: Array) -> Array:
+    """Each member's mean. Of angles, its mean direction, within half a turn of the members'."""
+    if not family.circular:
+        return family.mean(params)
+    turns = np.zeros((1, 1, 1), complex)
+    for y in np.split(np.linspace(-np.pi, np.pi, _ANGLES, endpoint=False)[None, :, None], 64, 1):
+        turns = turns + (np.exp(family.logp(params, y)) * np.exp(1j * y)).sum(1, keepdims=True)
+    centre = np.angle(
+        average(np.cos(np.angle(turns)), weights) + 1j * average(np.sin(np.angle(turns)), weights)
+    )
+    return np.asarray(centre + wrapped(np.angle(turns) - centre))
 
 
 def squared_distance(a: Array, b: Array) -> Array:

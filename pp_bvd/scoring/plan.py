@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
 from operator import methodcaller
 from typing import Generic, TypeVar
@@ -16,15 +17,15 @@ from pp_bvd.integrate.pool import IntegrationError
 from pp_bvd.labels.rows import RowError
 from pp_bvd.scoring.block import Block, Contents, Context, NotANumberError
 from pp_bvd.sources.ensemble import Distributions, Ensemble, Points
-from pp_bvd.weights.weighting import Uniform, Weighting
-from pp_bvd.workers import Workers, fast_arithmetic, progress, run_tasks
+from pp_bvd.weights.weighting import OutOfBag, Uniform, Weighting, weighting_of
+from pp_bvd.workers import Workers, fast_arithmetic, is_abandoned, progress, run_tasks
 
 T = TypeVar("T")
 
 _SLAB_CELLS = 2**21
 _LAZY_SLAB_CELLS = 2**23
 _WIDEST_BLOCK = 2**23
-_MOST_UNJOINED = 64
+_MOST_UNJOINED = 8
 
 # Results for each row, by name.
 Columns = dict[str, Array]
@@ -42,6 +43,26 @@ class Plan:
     weighting: Weighting = field(default_factory=Uniform)
     truth: Likelihood | None = None
     workers: Workers = field(default_factory=Workers)
+
+    @classmethod
+    def of(
+        cls,
+        ensemble: Ensemble,
+        evaluate: str | None,
+        workers: Workers,
+        truth: Likelihood | None = None,
+        on_new_rows: bool = False,
+    ) -> "Plan":
+        """For a call's ``evaluate``. Rows that no fold tests are left out."""
+        weighting, record = weighting_of(evaluate, ensemble, on_new_rows), ensemble.record
+        if record and record.has_folds and isinstance(weighting, OutOfBag):
+            tested = record.tested_rows(ensemble.rows, ensemble.var_name)
+            if untested := ensemble.rows.count - len(tested):
+                ensemble = ensemble.on_rows(tested).noting(
+                    f"Not scored, because no fold tests them: {untested:,} rows."
+                )
+                weighting, truth = weighting_of(evaluate, ensemble), truth and truth.on_rows(tested)
+        return cls(ensemble, weighting, truth, workers)
 
     def columns(
         self,
@@ -150,6 +171,8 @@ class _Job(Generic[T]):
     def __call__(self, slab: Array, readers: Contents[Reader]) -> T:
         readers, parts = readers.map(methodcaller("loaded")), []
         for first in range(0, len(slab), self.block_rows):
+            if is_abandoned():
+                raise CancelledError
             some = slice(first, first + self.block_rows)
             try:
                 with fast_arithmetic():

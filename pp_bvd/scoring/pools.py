@@ -7,9 +7,11 @@ import numpy as np
 from pp_bvd.arrays import Array, rows_first
 from pp_bvd.arrays.averages import average, log_average, of_rows
 from pp_bvd.families import ClosedForm
+from pp_bvd.families.family import Family
 from pp_bvd.families.sampled import Sampled
+from pp_bvd.integrate.members import Members
 from pp_bvd.integrate.panels import Panels
-from pp_bvd.integrate.tabulate import Tabulated, tabulate
+from pp_bvd.integrate.tabulate import Tabulated, tabulate, tabulate_angles
 from pp_bvd.scoring.block import Block
 from pp_bvd.scoring.plan import Columns, join_columns
 
@@ -58,18 +60,27 @@ def curves(n_members: int, block: Block) -> Columns:
     return join_columns(parts)
 
 
+def moments_of(members: Members[Family]) -> Tabulated:
+    return tabulate_angles(members) if members.family.circular else tabulate(members)
+
+
 def tables(block: Block) -> Columns:
-    found = tabulate(block.members)
+    found = moments_of(block.members)
     table = {name: getattr(found.panels, name) for name in _PANEL_FIELDS}
     table["row"] = block.rows[found.panels.row]
-    table |= {"mean": found.mean, "spread": found.variance, "support": found.support}
+    table |= {
+        "mean": found.mean,
+        "spread": found.variance,
+        "support": found.support,
+        "cut": found.before_cut,
+    }
     return table | {"mass": found.mass}
 
 
 def joined(table: Mapping[str, Array], rows: Array, discrete: bool) -> Tabulated:
     """The pools that ``tables`` found for ``rows``, which are sorted."""
     row, *rest = (table[name] for name in _PANEL_FIELDS)
-    moments = (table[name] for name in ("mean", "spread", "support"))
+    moments = (table[name] for name in ("mean", "spread", "support", "cut"))
     return Tabulated(Panels(np.searchsorted(rows, row), *rest), table["mass"], discrete, *moments)
 
 

@@ -11,7 +11,7 @@ from pp_bvd.families.sampled import Sampled
 from pp_bvd.integrate.pool import IntegrationError
 from pp_bvd.scoring.block import Block, refuse_nan
 from pp_bvd.scoring.estimate import Estimate
-from pp_bvd.scoring.kinds import SPLITS, Split, squared_distance
+from pp_bvd.scoring.kinds import SPLITS, Split, means_of, squared_distance
 from pp_bvd.scoring.plan import Plan
 
 
@@ -68,5 +68,5 @@ def _within(kind: str, nest: int, block: Block) -> Estimate:
 def _variance(kind: str, family: Family, params: Params, weights: Array) -> Array:
     if kind == "log":
         return family.pool(params, weights).variance
-    means = family.mean(params)
+    means = means_of(family, params, weights)
     return average(squared_distance(means, average(means, weights)), weights)

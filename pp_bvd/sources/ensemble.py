@@ -9,6 +9,7 @@ from pp_bvd.arrays import Array, rows_first
 from pp_bvd.arrays.readers import Reader
 from pp_bvd.families.family import Family
 from pp_bvd.families.likelihood import Likelihood
+from pp_bvd.labels.alignment import in_order
 from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.rows import Rows
 from pp_bvd.sources.record import Record
@@ -74,6 +75,20 @@ class Ensemble(Observations):
     predictions: Predictions
     # The posterior that the members are draws of, or the record of refits. None for bare arrays.
     origin: xr.Dataset | Record | None = None
+
+    def on_rows(self, positions: Array) -> "Ensemble":
+        """The same members on some rows, in this order."""
+        if in_order(positions, self.rows.count):
+            return self
+        found = self.predictions
+        if isinstance(found, Distributions):
+            found = replace(found, likelihood=found.likelihood.on_rows(positions))
+        elif isinstance(found, Points):
+            found = replace(found, values=found.values.part(positions))
+        targets, stored = (x and x.part(positions) for x in (self.targets, self.stored))
+        return replace(
+            self, rows=self.rows.keep(positions), targets=targets, stored=stored, predictions=found
+        )
 
     @property
     def family(self) -> Family | None:

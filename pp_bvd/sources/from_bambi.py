@@ -11,19 +11,22 @@ import pymc as pm
 import xarray as xr
 
 from pp_bvd.arguments import listed
-from pp_bvd.arrays import Array, Seed
+from pp_bvd.arrays import Array, Seed, spread_evenly
 from pp_bvd.io.traces import group
 from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.rows import Rows
 from pp_bvd.model import bambi_models
 from pp_bvd.model.kinds import UserModel
+from pp_bvd.model.variables import evaluate, stored_stand_ins
 from pp_bvd.model.view import ModelView
-from pp_bvd.sources.ensemble import Ensemble
+from pp_bvd.sources.drawn import Drawn
+from pp_bvd.sources.ensemble import Distributions, Ensemble
 from pp_bvd.sources.from_model import from_model
 from pp_bvd.sources.observations import missing_note
 from pp_bvd.sources.request import Request
 
 _ROW = "__obs__"
+_DRAWS_AS_EVIDENCE, _ROWS_AS_EVIDENCE = 100, 24
 
 
 def from_bambi(tree: xr.DataTree, view: ModelView, draws: Draws, request: Request) -> Ensemble:
@@ -35,14 +38,90 @@ def from_bambi(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reques
             "Pass the same Bambi model without `weighted`; the same trace fits it, and each row "
             "then counts once."
         )
+    posterior = _as_in_graph(group(tree, "posterior"), view, draws)
     if request.new_data is not None:
-        return _on_new_rows(group(tree, "posterior"), model, draws, request)
+        _check_predictions(posterior, view, draws)
+        return _on_new_rows(posterior, model, draws, request)
     tree = tree.copy()
-    tree["posterior"] = bambi_models.as_in_graph(group(tree, "posterior"), model)
+    tree["posterior"] = posterior
     if (term.is_censored or term.is_truncated) and "log_likelihood" in tree.children:
         # Bambi computes this group as if the response had no bounds.
         del tree["log_likelihood"]
     return from_model(tree, view, draws, request)
+
+
+def _some(posterior: xr.Dataset, draws: Draws, count: int) -> tuple[xr.Dataset, Draws]:
+    """A few of the draws."""
+    picks = {
+        dim: spread_evenly(n, count if dim == draws.dims[-1] else 1)
+        for dim, n in zip(draws.dims, draws.shape, strict=True)
+    }
+    some = posterior.isel(picks)
+    return some, Draws.of(some, draws.dims)
+
+
+def _scores(ensemble: Ensemble, rows: Array) -> Array:
+    assert isinstance(ensemble.predictions, Distributions) and ensemble.targets
+    likelihood = ensemble.predictions.likelihood
+    with np.errstate(all="ignore"):
+        return likelihood.family.logp(likelihood(rows), ensemble.targets(rows))
+
+
+def _on_own_rows(posterior: xr.Dataset, view: ModelView, draws: Draws) -> Ensemble:
+    return from_model(xr.DataTree.from_dict({"posterior": posterior}), view, draws, Request())
+
+
+def _as_in_graph(posterior: xr.Dataset, view: ModelView, draws: Draws) -> xr.Dataset:
+    """Bambi shifts its intercepts after sampling, and `pm.sample` does not. Which made the trace?
+
+    Bambi's mark proves it, but `az.thin` and others drop that. Then a stored mean shows it, or
+    else the training rows, which shifted intercepts fit worse.
+    """
+    shifted = bambi_models.shift_intercepts(posterior, view.bambi, +1)
+    if posterior.attrs.get("modeling_interface") == "bambi":
+        return shifted
+    readings, graph = (shifted, posterior), view.graph
+    by_row = [x for x in graph.deterministics if x.name in posterior and _ROW in view.dims(x.name)]
+    stored = [x for x in by_row if posterior.sizes[_ROW] == view.outcome(None).n_rows]
+    gaps = np.zeros(2)
+    for k, reading in enumerate(readings):
+        some, few = _some(reading, draws, _DRAWS_AS_EVIDENCE)
+        inputs = view.inputs_of(view.outcome(None).rv, stored_stand_ins(graph, some.data_vars, ()))
+        values = {var: Drawn(view, var, some, few).member(0) for var in inputs}
+        for var in set(stored) - set(inputs):
+            own = Drawn(view, var, some, few).member(0)
+            gaps[k] += np.abs(evaluate(var, values) - own).max() / (np.abs(own).max() + 1e-300)
+    if gaps.min() < 1e-5 < gaps.max():
+        return readings[gaps.argmin()]
+    fits = (
+        _on_own_rows(some, view, few)
+        for some, few in (_some(x, draws, _DRAWS_AS_EVIDENCE) for x in readings)
+    )
+    totals = [np.nan_to_num(_scores(x, np.arange(x.rows.count)).sum(), nan=-np.inf) for x in fits]
+    return readings[int(np.argmax(totals))]
+
+
+def _check_predictions(posterior: xr.Dataset, view: ModelView, draws: Draws) -> None:
+    """Bambi's predictions for some of its own rows have to be those of its graph."""
+    model, (some, few) = view.bambi, _some(posterior, draws, 2)
+    frame = model.data[bambi_models.fitted_rows(model)]
+    rows = spread_evenly(len(frame), _ROWS_AS_EVIDENCE)
+    way_out = (
+        "It does so with several offsets, or an offset before an HSGP term. Add the offsets up in "
+        "one column, and put that term last in the formula; the same trace fits that model."
+    )
+    try:
+        predicted = _on_new_rows(some, model, few, Request(new_data=frame.iloc[rows]))
+    except (ValueError, IndexError) as error:
+        if len(bambi_models.terms(model, "offset_terms")):
+            raise ValueError(f"Bambi fails to predict its own rows ({error}). {way_out}") from None
+        raise
+    ours, theirs = (
+        _scores(_on_own_rows(some, view, few), rows),
+        _scores(predicted, np.arange(len(rows))),
+    )
+    if not np.allclose(ours, theirs, 1e-4, 1e-4):
+        raise ValueError(f"Bambi predicts its own rows wrongly, and so would new ones. {way_out}")
 
 
 def _on_new_rows(
@@ -96,7 +175,7 @@ def _predicted(
     seed: Seed,
 ) -> xr.Dataset:
     """The response's parameters, with the members as one chain: Bambi needs both dimensions."""
-    posterior = bambi_models.shift_intercepts(bambi_models.as_in_graph(posterior, model), model, -1)
+    posterior = bambi_models.shift_intercepts(posterior, model, -1)
     posterior = posterior.drop_dims(_ROW, errors="ignore")
     flat = {}
     for name, array in posterior.data_vars.items():
@@ -129,7 +208,9 @@ def _unseen_groups(model: UserModel, frame: pd.DataFrame) -> str:
     return "; ".join(f"{name} = {listed(each)}" for name, each in new.items() if len(each))
 
 
-def _complete_rows(model: UserModel, term: Any, frame: pd.DataFrame) -> tuple[Any, bool, list[str]]:
+def _complete_rows(
+    model: UserModel, term: Any, frame: pd.DataFrame
+) -> tuple[pd.DataFrame, bool, list[str]]:
     """The rows that have an outcome, or all rows with a stand-in for it if the frame has none."""
     (response,) = term.term.components
     needed = bambi_models.columns_used(model)

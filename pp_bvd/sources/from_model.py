@@ -1,23 +1,28 @@
 """Members from a PyMC model and its draws."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.logprob.utils import ParameterValueError
 from pytensor.graph.basic import Constant, Variable
 from scipy import sparse
 
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
-from pp_bvd.graphs.rewriting import ShapeMismatchError
+from pp_bvd.graphs.evaluation import Evaluator
+from pp_bvd.graphs.rewriting import ShapeMismatchError, building
 from pp_bvd.io.traces import group
 from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.rows import Rows
 from pp_bvd.model.distribution import Distribution, Scope
-from pp_bvd.model.variables import data_names, observed_values, outcomes_behind
-from pp_bvd.model.view import ModelView
+from pp_bvd.model.self_check import CHECK_TOLERANCE, MisreadError
+from pp_bvd.model.structure import parents
+from pp_bvd.model.variables import data_names, detach, observed_values, outcomes_behind
+from pp_bvd.model.view import ModelView, Outcome
 from pp_bvd.sources.drawn import MODEL_ADVICE, DrawnDistribution
 from pp_bvd.sources.ensemble import Distributions, Ensemble
 from pp_bvd.sources.observations import line_up, relabelled
@@ -33,8 +38,9 @@ def from_model(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reques
     log_likelihood = logs.get(rv.name)
     if log_likelihood is None and len(logs.data_vars) == 1 == len(view.outcomes):
         (log_likelihood,) = logs.data_vars.values()
-    if outcome.is_masked or outcome.is_scaled:
-        # PyMC's group has the imputed cells too, or is scaled, so it cannot vouch for the rows.
+    steps = None if request.joint else outcome.steps
+    if outcome.is_masked or outcome.is_scaled or steps:
+        # PyMC's group has imputed cells, a scale, or a series' sum. It cannot vouch for the rows.
         log_likelihood = None
     targets = (
         view.labelled(name, outcome.whole)
@@ -43,9 +49,14 @@ def from_model(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reques
     )
     shared = draws if log_likelihood is None else draws.shared_with(log_likelihood)
     try:
-        drawn = DrawnDistribution(view, outcome.distribution, posterior, shared)
+        drawn = DrawnDistribution(
+            view, steps.rv if steps else outcome.distribution, posterior, shared
+        )
         event_ndim = drawn.distribution.event_ndim
-        observations = line_up(name, targets, event_ndim, draws, log_likelihood, MODEL_ADVICE)
+        given = steps and steps.given(targets.shape)
+        observations = line_up(
+            name, targets, event_ndim, draws, log_likelihood, MODEL_ADVICE, given
+        )
         scope = Scope(targets.values, observations.rows.index, request.with_mean)
         likelihood = drawn.likelihood(scope, request.seed)
     except ShapeMismatchError as error:
@@ -58,7 +69,25 @@ def from_model(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reques
         whole = Rows.of(view.labelled(name, gaps), event_ndim)
         missing = np.asarray(np.isnan(gaps).reshape(whole.count, -1).any(1))
         observations = relabelled(observations, name, whole, missing)
+    if steps:
+        _check_steps(view, outcome, drawn)
     return observations.predicted_by(Distributions(likelihood, MODEL_ADVICE))
+
+
+def _check_steps(view: ModelView, outcome: Outcome, drawn: DrawnDistribution) -> None:
+    """For one member, the steps have to add up to PyMC's log density of the whole series."""
+    assert outcome.steps
+    with building():
+        whole = pm.logp(outcome.rv, outcome.values).sum()
+        values = {var: each.member(0) for var, each in drawn.inputs.items()}
+        (copy, joint), tensors = detach([outcome.steps.logp.sum(), whole], values)
+        evaluator = Evaluator({tensors[var]: x for var, x in values.items()})
+        # Free variables that only the first steps read are not among the inputs.
+        if not parents(outcome.rv.owner.inputs, {*view.graph.free_RVs}) - set(values):
+            with suppress(ParameterValueError):
+                ours, theirs = float(evaluator(copy)), float(evaluator(joint))
+                if abs(ours - theirs) > CHECK_TOLERANCE * (1 + abs(theirs)):
+                    raise MisreadError("the log-likelihood of a series", ours, theirs)
 
 
 def _caveats(view: ModelView, distribution: Distribution, observed: Array) -> Iterator[str]:

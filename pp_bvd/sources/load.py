@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from pp_bvd.model.kinds import UserModel, check_model, enclosing_model
+from pp_bvd.sources.conventions import in_standard_form
 from pp_bvd.sources.ensemble import LogLikelihoods
 from pp_bvd.sources.record import REFITS_GROUP, Record
 from pp_bvd.sources.request import FamilySpec, Request
@@ -14,7 +15,7 @@ from pp_bvd.sources.request import FamilySpec, Request
 if TYPE_CHECKING:
     from pp_bvd.model.view import ModelView
 from pp_bvd.io.traces import group
-from pp_bvd.labels.draws import Draws, with_draws_alike
+from pp_bvd.labels.draws import Draws
 from pp_bvd.sources.ensemble import Ensemble
 from pp_bvd.sources.from_arrays import from_wrapped, holds_predictions
 from pp_bvd.sources.from_params import from_params
@@ -48,8 +49,10 @@ def load_ensemble(tree: xr.DataTree, request: Request) -> Ensemble:
         raise ValueError("`params` needs `family`, such as family='Normal'.")
     if params is not None and not isinstance(params, Mapping):
         raise TypeError("`params` must be a dict, such as {'mu': 'eta', 'sigma': 1.0}.")
-    if REFITS_GROUP not in tree.children:
-        tree = with_draws_alike(tree)
+    notes: list[str] = []
+    if REFITS_GROUP not in tree.children and not holds_predictions(tree):
+        tree, notes = in_standard_form(tree)
+        sample_dims = ["sample"] if notes else sample_dims
     elif sample_dims is None:
         sample_dims = [dim for dim in ("chain", "draw") if dim in tree["posterior"].dims]
     alone = request.view is None and family is None and not holds_predictions(tree)
@@ -74,7 +77,7 @@ def load_ensemble(tree: xr.DataTree, request: Request) -> Ensemble:
     if holds_predictions(tree):
         return ensemble
     record = Record.of(tree, ensemble.draws)
-    return replace(ensemble, origin=record or group(tree, "posterior"))
+    return replace(ensemble.noting(*notes), origin=record or group(tree, "posterior"))
 
 
 def _from_trace_alone(tree: xr.DataTree, draws: Draws, request: Request, bare: bool) -> Ensemble:

@@ -1,6 +1,6 @@
 """A PyMC model's members on rows that it was not fitted to."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,14 +17,16 @@ from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.tables import Table
 from pp_bvd.model.data import Shapes, in_model_order, row_axes, with_rows_aligned
 from pp_bvd.model.distribution import Distribution, Scope
+from pp_bvd.model.structure import parameters_of
 from pp_bvd.model.variables import (
     arrays_of_length,
     data_names,
+    evaluate,
     is_index,
     observed_values,
     target_variables,
 )
-from pp_bvd.model.view import ModelView
+from pp_bvd.model.view import ModelView, Outcome
 from pp_bvd.sources.drawn import DrawnDistribution
 from pp_bvd.sources.ensemble import Distributions, Ensemble
 from pp_bvd.sources.observations import line_up
@@ -97,7 +99,12 @@ def on_new_rows(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reque
     values = tables[name].numbers() if name in tables else _new_outcomes(model, rv, data)
     _refuse_fractional_indices(rv, data)
     try:
-        drawn = DrawnDistribution(view, outcome.distribution, group(tree, "posterior"), draws, data)
+        # A series' steps follow from the outcomes before them.
+        steps = None if values is None or request.joint else outcome.steps
+        if steps and values is not None and not target_variables(model, rv):
+            data[model.rvs_to_values[rv]] = values
+        scored = steps.rv if steps else outcome.distribution
+        drawn = DrawnDistribution(view, scored, group(tree, "posterior"), draws, data)
         distribution = drawn.distribution
         shape = _shape(distribution, old, count) if values is None else values.shape
         targets = view.labelled(
@@ -108,15 +115,56 @@ def on_new_rows(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reque
             if labels is not None and len(labels) == shape[0]:
                 rows = labels.to_flat_index().rename(None)
             targets = targets.assign_coords({targets.dims[0]: (targets.dims[0], rows)})
-        observations = line_up(name, targets, distribution.event_ndim, draws, None)
+        observations = line_up(
+            name, targets, distribution.event_ndim, draws, None, given=steps and steps.given(shape)
+        )
         likelihood = drawn.likelihood(
             Scope(targets.values, observations.rows.index, request.with_mean), request.seed
         )
     except ShapeMismatchError as error:
         cause = _cause(model, rv, old, data, error)
         raise ValueError(f"`new_data` does not fit {name!r}: {error}. {cause}") from None
+    moved = {variables[key]: axis for key, axis in along.items() if key in variables}
+    if shape == old:
+        _refuse_values_by_row(view, outcome, drawn, data, moved)
     observations = replace(observations, targets=None) if values is None else observations
     return observations.predicted_by(Distributions(likelihood))
+
+
+def _refuse_values_by_row(
+    view: ModelView,
+    outcome: Outcome,
+    drawn: DrawnDistribution,
+    data: Mapping[Variable, Array],
+    axes: Mapping[Variable, int],
+) -> None:
+    """A latent process holds a value for each training row, whatever the new rows are.
+
+    It shows when the new rows are shuffled, and their predictions do not move along with them.
+    """
+    sources, n_rows = target_variables(view.graph, outcome.rv), outcome.n_rows
+    changed = [x for x in axes if x not in sources and not np.array_equal(data[x], x.get_value())]
+    suspects = [var.name for var, each in drawn.inputs.items() if n_rows in each.member(0).shape]
+    if not changed or not suspects or not outcome.values.ndim or n_rows < 2:
+        return
+    values = {var: each.member(0) for var, each in drawn.inputs.items()}
+    order = np.roll(np.arange(n_rows), 1)
+
+    def predictions(rows: Array) -> Iterator[Array]:
+        given = values | {x: a.take(rows, axes[x]) if x in axes else a for x, a in data.items()}
+        given |= {rv: observed_values(view.graph, rv, given) for rv in view.graph.observed_RVs}
+        for var in parameters_of(outcome.distribution, view.graph):
+            if (found := evaluate(var, given)).shape[:1] == (n_rows,):
+                yield found
+
+    pairs = zip(predictions(np.arange(n_rows)), predictions(order), strict=True)
+    if not all(np.allclose(before[order], after, equal_nan=True) for before, after in pairs):
+        raise ValueError(
+            f"{listed(suspects)} holds one value for each training row, which says nothing of new "
+            "rows. Predict their parameters first (`gp.conditional`, or "
+            "`sample_posterior_predictive` "
+            "for BART) and pass those as `family` and `params`, or use `pm.gp.HSGP`."
+        )
 
 
 def _refuse_fractional_indices(rv: Variable, data: Mapping[Variable, Array]) -> None:

@@ -21,8 +21,12 @@ def line_up(
     draws: Draws,
     log_likelihood: xr.DataArray | None,
     advice: str = "",
+    given: Array | None = None,
 ) -> Observations:
-    """The rows that have an outcome, and the draws and rows that groups share."""
+    """The rows that have an outcome, and the draws and rows that groups share.
+
+    ``given`` marks rows that the others are conditioned on, and that are not scored themselves.
+    """
     if targets.dtype.kind not in "biuf":
         raise ValueError(f"The outcomes of {name!r} must be numbers, not {targets.dtype}.")
     targets = loaded(targets)
@@ -33,6 +37,10 @@ def line_up(
     if missing.any():
         notes.append(missing_note(rows, missing))
         rows = rows.keep(~missing)
+    if given is not None and (given := given.ravel()[rows.cells]).any():
+        names = rows.names(np.flatnonzero(given))
+        notes.append(f"Taken as given, since the series starts in another family: {names}.")
+        rows = rows.keep(~given)
     stored, digits = None, 0.0
     if log_likelihood is not None:
         shared = draws.shared_with(log_likelihood)
@@ -57,10 +65,28 @@ def line_up(
             absent = rows.names(np.flatnonzero(~present))
             notes.append(f"Left out, because `log_likelihood` lacks them: {absent}.")
             rows = rows.keep(present)
+        if (masked := _is_masked(log_likelihood, draws, rows)).any() and not masked.all():
+            notes.append(
+                "Left out as masked, because `log_likelihood` is exactly 0 in every draw: "
+                f"{rows.names(np.flatnonzero(masked))}."
+            )
+            rows = rows.keep(~masked)
         stored = read(log_likelihood, draws, rows.locate(log_likelihood, dims), as_float=False)
         digits = rounding(log_likelihood)
     values = read_by_row(targets, draws, rows, event_ndim)
     return Observations(name, draws, rows, values, values.shape, stored, digits, tuple(notes))
+
+
+def _is_masked(log_likelihood: xr.DataArray, draws: Draws, rows: Rows) -> Array:
+    """NumPyro scores a masked row as 0. The first draw shows which rows can be such."""
+    dims = own_dims(log_likelihood, draws)
+    where = rows.locate(log_likelihood, dims)
+    first = loaded(log_likelihood.variable.isel(dict.fromkeys(draws.dims, 0))).values
+    masked = np.array(np.broadcast_to(first[tuple(where[dim] for dim in dims)] == 0, rows.count))
+    if masked.any():
+        values = read(log_likelihood, draws, rows.keep(masked).locate(log_likelihood, dims))
+        masked[masked] = ~values(slice(None)).any((1, 2))
+    return masked
 
 
 def missing_note(rows: Rows, missing: Array) -> str:

@@ -1,5 +1,6 @@
 """The record that refits keep beside their parameters: how they were made, and on which rows."""
 
+import json
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -16,11 +17,12 @@ from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.rows import Rows
 
 REFITS_GROUP = "refits"
-REFITS_VERSION = 1
+REFITS_VERSION = 2
 RESAMPLED = ("bootstrap", "halves")
 _SOURCES = {
     "bootstrap": "bootstrap resamples",
     "halves": "half-samples",
+    "folds": "folds",
     "simulated": "simulated data sets",
     "supplied": "supplied data sets",
 }
@@ -36,6 +38,8 @@ class Record:
     draws_each: int
     # For each refit, one bit for each row: whether the fit saw it.
     in_bag: Array | None
+    # The true values that data sets were simulated from, if they were given as values.
+    truth: xr.Dataset | None
 
     @classmethod
     def of(cls, tree: xr.DataTree, draws: Draws) -> Self | None:
@@ -57,16 +61,22 @@ class Record:
         in_bag = (
             dataset["in_bag"].transpose("refit", ...).values[at] if "in_bag" in dataset else None
         )
-        return cls(dataset, at, draws.count // len(at), in_bag)
+        return cls(
+            dataset,
+            at,
+            draws.count // len(at),
+            in_bag,
+            group(tree, "truth") if "truth" in tree.children else None,
+        )
 
     @property
     def resample(self) -> str:
         return str(self.dataset.attrs["resample"])
 
     @property
-    def has_stand_ins(self) -> bool:
-        """Whether the model's own outcomes are unlike those that it was refit to."""
-        return bool(self.dataset.attrs.get("stand_ins"))
+    def has_folds(self) -> bool:
+        """Version 1 stored the user's folds as supplied data sets that have ``in_bag``."""
+        return self.in_bag is not None and self.resample not in RESAMPLED
 
     @property
     def nested(self) -> bool:
@@ -90,27 +100,50 @@ class Record:
         fits = f"posteriors of {self.draws_each:,} draws" if self.nested else "MAP refits"
         return f"{n_members // self.draws_each:,} {fits} on {self._source}"
 
-    def _units(self, rows: Rows) -> Array:
+    def _units(self, rows: Rows, var_name: str) -> Array:
         """Resampling takes or leaves whole lines along the outcome's first dimension."""
         lengths = np.atleast_1d(self.dataset.attrs["n_rows"]).tolist()
         if not rows.grid.ndim or rows.grid.shape[0] not in lengths:
             raise ValueError("These refits were made on other rows than the model's.")
-        return rows.index[0] + sum(lengths[: lengths.index(rows.grid.shape[0])])
+        # In version 1, the outcomes of each length were one set.
+        own = json.loads(self.dataset.attrs.get("row_sets", "{}")).get(var_name)
+        return rows.index[0] + sum(
+            lengths[: lengths.index(rows.grid.shape[0]) if own is None else own]
+        )
 
-    def out_of_bag(self, rows: Rows) -> Reader:
-        """For each row and member, whether the member's fit left the row out."""
+    def _held_out(self) -> Array:
+        """Bits, as (bytes, refits). A fold need not test all that it leaves out."""
         assert self.in_bag is not None
-        by_byte = np.ascontiguousarray(self.in_bag.astype(np.uint8).T)
-        units = self._units(rows)
+        if "tested" in self.dataset:
+            return (
+                self.dataset["tested"]
+                .transpose(..., "refit")
+                .values[:, self.refits]
+                .astype(np.uint8)
+            )
+        return ~self.in_bag.astype(np.uint8).T
+
+    def held_out(self, rows: Rows, var_name: str) -> Reader:
+        """For each row and member, whether the member's fit is to be tested on the row."""
+        units = self._units(rows, var_name)
         bits = Held.by_row((128 >> units % 8).astype(np.uint8))
-        return Derived.of(partial(_unseen, self.draws_each), Held(by_byte, (units // 8,)), bits)
+        by_byte = Held(np.ascontiguousarray(self._held_out()), (units // 8,))
+        return Derived.of(partial(_is_set, self.draws_each), by_byte, bits)
+
+    def tested_rows(self, rows: Rows, var_name: str) -> Array:
+        """The positions of the rows that some refit is tested on."""
+        tested = np.unpackbits(np.bitwise_or.reduce(self._held_out(), 1))
+        return np.flatnonzero(tested[self._units(rows, var_name)])
 
     def clusters(self, rows: Rows) -> Array | None:
         """The group or block of each row, where rows were not resampled one by one."""
-        return (
-            self.dataset["cluster"].values[self._units(rows)] if "cluster" in self.dataset else None
-        )
+        return self.dataset["cluster"].values[rows.index[0]] if "cluster" in self.dataset else None
 
 
-def _unseen(draws_each: int, in_bag: Array, bits: Array) -> Array:
-    return np.repeat((in_bag & bits) == 0, draws_each, -1)
+def _is_set(draws_each: int, by_byte: Array, bits: Array) -> Array:
+    return np.repeat((by_byte & bits) > 0, draws_each, -1)
+
+
+def has_own_data(tree: xr.DataTree) -> bool:
+    """Whether a trace holds refits to simulated or supplied data sets."""
+    return REFITS_GROUP in tree.children and "in_bag" not in tree[REFITS_GROUP]

@@ -37,3 +37,5 @@ class Request:
     # Whether the members' means are needed, and whether their log-likelihood would do.
     with_mean: bool = False
     stored_is_enough: bool = False
+    # Whether a series is one observation, as it is where no outcomes give it a past.
+    joint: bool = False

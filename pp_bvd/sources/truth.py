@@ -46,7 +46,9 @@ def true_distribution(
         if view is None:
             raise ValueError("A truth given as parameter values needs `model=`.")
         posterior = as_one_draw(truth, view)
-        posterior = bambi_models.as_in_graph(posterior, view.bambi) if view.bambi else posterior
+        posterior = (
+            bambi_models.shift_intercepts(posterior, view.bambi, +1) if view.bambi else posterior
+        )
         rv = view.outcome(var_name).distribution
         if lacking := free_behind(view.graph, rv, posterior.data_vars):
             raise ValueError(f"The truth needs a value for {listed(lacking)} as well.")
@@ -116,3 +118,11 @@ def true_likelihood(truth: Truth, ensemble: Ensemble, request: Request) -> Likel
         )
     except ShapeMismatchError as error:
         raise ValueError(f"The truth does not fit the rows being scored: {error}.") from None
+
+
+def stored_truth(ensemble: Ensemble) -> dict[str, xr.DataArray] | None:
+    """The values that refits were simulated from, if they were given as values."""
+    stored = ensemble.record and ensemble.record.truth
+    if stored is None:
+        return None
+    return {str(name): x.isel(chain=0, draw=0, drop=True) for name, x in stored.data_vars.items()}

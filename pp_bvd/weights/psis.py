@@ -1,7 +1,5 @@
 """Pareto-smoothed importance sampling (Vehtari et al. 2024)."""
 
-from contextlib import suppress
-
 import numpy as np
 import xarray as xr
 
@@ -9,6 +7,9 @@ from pp_bvd.arrays import Array
 from pp_bvd.labels.draws import Draws
 
 FEWEST_LOO_DRAWS = 25
+_FACTORS = 16
+_FLAT = 1e-3
+_MOST_FOR_EFFICIENCY = 200
 
 
 def relative_efficiency(posterior: xr.Dataset, draws: Draws) -> float:
@@ -17,46 +18,80 @@ def relative_efficiency(posterior: xr.Dataset, draws: Draws) -> float:
 
     if len(draws.shape) != 2 or draws.shape[0] == 1:
         return 1.0
-    sizes = []
+    sizes, shares = [], []
     for array in posterior.data_vars.values():
         if not set(draws.dims) <= set(array.dims) or array.dtype.kind not in "iufb":
             continue
         variable = draws.align(array).variable
         lead = next((dim for dim in variable.dims if dim not in draws.dims), None)
-        # In slices, since a stored mean may not fit in memory.
-        for start in range(0, variable.sizes[lead] if lead else 1, 1000):
-            part = variable.isel({lead: slice(start, start + 1000)} if lead else {}).compute()
-            values = part.transpose(..., *draws.dims).values
-            sizes.append(np.ravel(array_stats.ess(values, method="mean")))
-    known = np.concatenate([[], *sizes])
-    known = known[np.isfinite(known)]
-    return float(known.mean() / draws.count) if known.size else 1.0
+        # A stored mean has an entry for each row, of which some stand for all.
+        length = variable.sizes[lead] if lead else 1
+        count = min(length, max(1, _MOST_FOR_EFFICIENCY * length * draws.count // variable.size))
+        part = variable.isel({lead: slice(count)} if lead else {}).compute()
+        sizes.append(
+            np.ravel(array_stats.ess(part.transpose(..., *draws.dims).values, method="mean"))
+        )
+        shares.append(np.full(len(sizes[-1]), length / count))
+    every, weights = np.concatenate([[], *sizes]), np.concatenate([[], *shares])
+    known = np.isfinite(every)
+    return (
+        float(np.average(every[known], weights=weights[known]) / draws.count)
+        if known.any()
+        else 1.0
+    )
 
 
-def leave_one_out(logp: Array, r_eff: float) -> tuple[Array, Array]:
-    """ArviZ's PSIS weights and Pareto k."""
-    log_weights, pareto_k = _smoothed(logp[:, 0], r_eff)
-    weights = np.exp(log_weights)[:, None]
-    return weights / weights.sum(-1, keepdims=True), pareto_k
+def smoothed_weights(logp: Array, r_eff: float) -> tuple[Array, Array]:
+    """The weights that leave each row of ``logp`` out, and Pareto k. ArviZ's, for all rows at once.
+
+    A row with an infinite log-likelihood keeps equal weights, with an infinite k: no reweighting
+    can stand in for the fit without it.
+    """
+    count = logp.shape[1]
+    n_tail = max(int(3 * (count / r_eff) ** 0.5 if count * r_eff > 225 else count / 5), 5)
+    lowest = logp.min(1, keepdims=True)
+    weights = np.subtract(lowest, logp, order="C")
+    if (broken := ~np.isfinite(lowest[:, 0]) | np.isposinf(logp[:, 0])).any():
+        weights[broken] = 0
+    np.exp(weights, out=weights)
+    places = weights.argpartition(count - n_tail - 1, 1)[:, -n_tail - 1 :]
+    places += count * np.arange(len(weights))[:, None]
+    places = np.take_along_axis(places, weights.take(places).argsort(1), 1)
+    cutoff, tail = np.split(weights.take(places), [1], 1)
+    pareto_k, scale = _fit_pareto(tail - cutoff)
+    surprise = -np.log1p(-np.arange(0.5, n_tail) / n_tail)
+    quantiles = cutoff + (scale / pareto_k)[:, None] * np.expm1(pareto_k[:, None] * surprise)
+    fitted = np.isfinite(pareto_k)
+    weights.put(places[fitted, 1:], np.minimum(quantiles[fitted], 1))
+    weights /= weights.sum(1, keepdims=True)
+    # Where a quarter of the tail ties, it is flat, or so steep that all but its top is nil.
+    unfitted = np.where(cutoff[:, 0] > _FLAT, 0, np.inf)
+    return weights, np.where(broken, np.inf, np.where(fitted, pareto_k, unfitted))
 
 
-def _smoothed(logp: Array, r_eff: float) -> tuple[Array, Array]:
-    """One odd row fails ArviZ's whole call, so a block that has one is done row by row."""
-    from arviz_stats.base import array_stats
+def _fit_pareto(x: Array) -> tuple[Array, Array]:
+    """Zhang and Stephens' (2009) estimate for each sorted row, with Vehtari et al.'s prior on k."""
+    n = x.shape[1]
+    count, quartile = 30 + int(n**0.5), x[:, int(n / 4 - 0.5), None]
+    grid = (1 - np.sqrt(count / (np.arange(count) + 0.5))) / (3 * quartile) + 1 / x[:, -1:]
+    shapes = _sum_of_logs(grid, x) / n
+    profile = n * (np.log(-grid / shapes) - shapes - 1)
+    shares = np.exp(profile - profile.max(1, keepdims=True))
+    best = np.vecdot(grid, shares) / shares.sum(1)
+    shape = np.log1p(-best[:, None] * x).mean(1)
+    return np.where(quartile[:, 0] > x[:, 0], (n * shape + 5) / (n + 10), np.nan), -shape / best
 
-    finite = np.isfinite(logp).all()
-    if finite:
-        with suppress(ValueError):
-            log_weights, pareto_k = array_stats.psislw(logp, r_eff=r_eff)
-            return log_weights, pareto_k
-    if len(logp) > 1:
-        log_weights, pareto_k = zip(*(_smoothed(row[None], r_eff) for row in logp), strict=True)
-        return np.concatenate(log_weights), np.concatenate(pareto_k)
-    if finite:
-        # The largest weights are all equal: there is no tail, and nothing to smooth.
-        return logp.min() - logp, np.zeros(1)
-    # No reweighting can stand in for the fit without this row.
-    return np.zeros(logp.shape), np.full(1, np.inf)
+
+def _sum_of_logs(grid: Array, x: Array) -> Array:
+    """Of ``1 - b * x`` over each row's ``x``, for each ``b``. Products spare most logarithms."""
+    padded = np.pad(x, ((0, 0), (0, -x.shape[1] % _FACTORS))).reshape(len(x), _FACTORS, -1, 1)
+    product = np.ones((len(x), padded.shape[2], grid.shape[1]))
+    for k in range(_FACTORS):
+        product -= product * (padded[:, k] * grid[:, None])
+    total = np.log(product).sum(1)
+    if (overflowed := ~np.isfinite(total).all(1)).any():
+        total[overflowed] = np.log1p(-grid[overflowed, :, None] * x[overflowed, None]).sum(2)
+    return np.asarray(total)
 
 
 def good_k(n_members: int) -> float:

@@ -13,7 +13,7 @@ from pp_bvd.arrays.readers import Reader
 from pp_bvd.labels.rows import RowError
 from pp_bvd.sources.ensemble import Ensemble
 from pp_bvd.sources.record import RESAMPLED
-from pp_bvd.weights.psis import FEWEST_LOO_DRAWS, leave_one_out, relative_efficiency
+from pp_bvd.weights.psis import FEWEST_LOO_DRAWS, relative_efficiency, smoothed_weights
 
 
 class Weighting(ABC):
@@ -51,8 +51,25 @@ class LeaveOneOut(Weighting):
     def weigh(
         self, n_members: int, logp: Callable[[], Array], *given: Array
     ) -> tuple[Array, dict[str, Array]]:
-        weights, pareto_k = leave_one_out(logp(), self.r_eff)
-        return weights, {"pareto_k": pareto_k}
+        weights, pareto_k = smoothed_weights(logp()[:, 0], self.r_eff)
+        return weights[:, None], {"pareto_k": pareto_k}
+
+
+@dataclass(frozen=True)
+class LeaveGroupOut(Weighting):
+    """Each row has the weights, and the Pareto k, that leave out its whole group."""
+
+    weights: Reader
+    pareto_k: Reader
+    name = "loo"
+
+    def readers(self) -> list[Reader]:
+        return [self.weights, self.pareto_k]
+
+    def weigh(
+        self, n_members: int, logp: Callable[[], Array], *given: Array
+    ) -> tuple[Array, dict[str, Array]]:
+        return given[0], {"pareto_k": given[1][:, 0, 0]}
 
 
 @dataclass(frozen=True)
@@ -88,24 +105,31 @@ def weighting_of(evaluate: str | None, ensemble: Ensemble, on_new_rows: bool = F
             )
         return Uniform("new_data")
     if evaluate == "loo":
-        return _leave_one_out(ensemble)
-    if evaluate == "in_sample" or not (evaluate or (record and record.resample in RESAMPLED)):
+        return leave_one_out_of(ensemble)
+    if evaluate == "in_sample" or not (
+        evaluate or (record and record.resample in (*RESAMPLED, "folds"))
+    ):
         return Uniform()
     if record is None or record.in_bag is None:
         raise ValueError(
             'evaluate="out_of_bag" needs resampled refits. For a posterior, use "loo".'
         )
-    return OutOfBag(record.out_of_bag(ensemble.rows))
+    return OutOfBag(record.held_out(ensemble.rows, ensemble.var_name))
 
 
-def _leave_one_out(ensemble: Ensemble) -> LeaveOneOut:
+def leave_one_out_of(ensemble: Ensemble) -> LeaveOneOut:
     if not isinstance(ensemble.origin, xr.Dataset):
         raise ValueError(
             'evaluate="loo" reweights posterior draws, which these members are not. Resampled '
             'refits are held out by evaluate="out_of_bag".'
         )
     if not ensemble.rows.grid.ndim:
-        raise ValueError("The outcome is one joint observation, so there is nothing to leave out.")
+        raise ValueError(
+            "The outcome is one joint observation, so there is nothing to leave out. Write it "
+            "with a "
+            "term for each row. A state-space model has that if its states are sampled, with an "
+            "outcome for each step."
+        )
     if ensemble.draws.count < FEWEST_LOO_DRAWS:
         raise ValueError(f"Leave-one-out needs at least {FEWEST_LOO_DRAWS} draws.")
     return LeaveOneOut(relative_efficiency(ensemble.origin, ensemble.draws))

@@ -7,7 +7,7 @@ from linear import counts_of, data, grouped, linear, logistic
 from sklearn.linear_model import Lasso, Ridge
 
 import pp_bvd as bvd
-from pp_bvd.refitting.runs import Run
+from pp_bvd.refitting.runs import Job
 
 
 def test_the_lectures_path():
@@ -226,8 +226,8 @@ def test_a_path_of_posteriors():
         (lambda m: bvd.shrinkage_path(m, "betta"), "Did you mean 'beta'"),
         (lambda m: bvd.shrinkage_path(m, "beta", [1, -1]), "negative"),
         (lambda m: bvd.shrinkage_path(m, "a"), "flat at every strength"),
-        (lambda m: bvd.shrinkage_path(grouped()[0], "z"), "learned.*compare_priors"),
-        (lambda m: bvd.shrinkage_path(grouped(True)[0], "effect"), "learned.*compare_priors"),
+        (lambda m: bvd.shrinkage_path(grouped()[0], "z", [1, 2]), "learned.*compare_priors"),
+        (lambda m: bvd.shrinkage_path(grouped(True)[0], "effect", [1]), "learned.*compare_priors"),
         (lambda m: bvd.shrinkage_path(m, "beta", seed=1), "'seed' is not an option"),
         (lambda m: bvd.compare_priors(m, {"p": {"Beta": pm.Flat.dist()}}), "In 'p'.*Did you mean"),
         (lambda m: bvd.compare_priors(m, {"p": {"beta": pm.Normal.dist(np.ones(3))}}), "shape"),
@@ -247,6 +247,6 @@ def test_a_path_of_posteriors():
     ],
 )
 def test_mistakes_are_caught_before_any_fitting(call, message, monkeypatch):
-    monkeypatch.delattr(Run, "__init__")
+    monkeypatch.delattr(Job, "run")
     with pytest.raises((ValueError, TypeError), match=message):
         call(linear(*data(), sigma=None))

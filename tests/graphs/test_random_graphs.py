@@ -34,7 +34,7 @@ def sparse_product(rng, b):
     forms = [
         lambda: ps.structured_dot(ps.as_sparse_variable(matrix), b[:, None])[:, 0],
         lambda: ps.dot(ps.as_sparse_variable(matrix), b),
-        lambda: ps.dot(b[None], ps.as_sparse_variable(matrix).T)[0],
+        lambda: ps.dot(pt.stack([b, b]), ps.as_sparse_variable(matrix).T)[0],
     ]
     return forms[rng.integers(3)]()
 

@@ -5,6 +5,7 @@ of them that leaves a doubt gets the same care.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,7 @@ MOST_PARAMETERS = 5000
 _QUICK_PARAMETERS = 200
 _ROUNDS = 12
 _RESTARTS = 3
+_SEARCH_STEPS = 60
 # A scale that has shrunk by this many e-folds, and is still going, is on its way to zero.
 _COLLAPSE = 12
 
@@ -60,6 +62,21 @@ def find_mode(
             return _guide(objective, strength, mode, found, kinks, origin)
     assert failure
     raise failure
+
+
+def best_of(objective: Objective, data: Data, guide: Guide, starts: Array) -> Guide:
+    """Where the density is not concave: the best mode that some ``starts`` lead to."""
+    given = with_strength(data, guide.strength)
+    with fast_arithmetic():
+        reached, _ = descend(objective, given, starts, guide.shape, guide.kinks, _SEARCH_STEPS)
+        values, best = objective(reached, given)[0], objective(guide.mode, given)[0]
+        for start in np.argsort(values)[:_RESTARTS]:
+            if values[start] < best - 0.01:
+                # A start may be on its way to a spike, such as a mixture's component on one row.
+                with suppress(FitError):
+                    mode, shape = _climb(objective, given, reached[:, [start]], None, guide.kinks)
+                    return _guide(objective, guide.strength, mode, shape, guide.kinks, mode)
+    return guide
 
 
 def refuse_improper(objective: Objective, data: Data, strength: float) -> None:
@@ -183,7 +200,7 @@ class ModeJob:
     guides: Sequence[Guide]
 
     def __call__(self, which: int, data: Data, count: int) -> dict[str, Array]:
-        """After a failure, ``theta`` is NaN, and ``failure`` says which refit failed and why."""
+        """After a failure, ``theta`` is NaN, and ``failure`` says which refit, why, and how."""
         objective = self.objectives[which]
         theta = np.full((len(self.guides), len(objective.layout.initial), count), np.nan)
         start = np.repeat(self.guides[0].start, count, 1)
@@ -197,7 +214,12 @@ class ModeJob:
                     found = find_mode(objective, of_refits(data, [refit]), guide.strength, first)
                 except FitError as error:
                     theta[k:] = np.nan
-                    return {"theta": theta, "failure": np.array([refit, error.message])}
+                    return {
+                        "theta": theta,
+                        "failure": np.array(
+                            [refit, error.message, "rough" * isinstance(error, RoughError)]
+                        ),
+                    }
                 theta[k, :, refit] = found.mode[:, 0]
             if k + 1 < len(self.guides):
                 start = _next_start(objective, theta[k], guide, self.guides[k + 1])

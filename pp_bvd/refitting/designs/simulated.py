@@ -1,9 +1,7 @@
-"""What refits see, and the data sets that are simulated from a truth."""
+"""Data sets that are simulated from a truth."""
 
-import hashlib
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 import xarray as xr
@@ -13,53 +11,14 @@ from pp_bvd.arrays import Array
 from pp_bvd.graphs.rewriting import ShapeMismatchError
 from pp_bvd.model import structure
 from pp_bvd.model.families import is_discrete
+from pp_bvd.refitting.designs.design import Design, digest
 from pp_bvd.refitting.objective import Data
 from pp_bvd.refitting.problem import Problem
 from pp_bvd.sources.request import Truth
 from pp_bvd.sources.truth import true_distribution
 
-_BATCH_CELLS = 2**18
-_LARGEST_BATCH = 256
 
-
-def batch_size(cells: int) -> int:
-    """It depends on the data alone, so that a seed gives the same refits on any executor."""
-    return int(np.clip(_BATCH_CELLS // cells, 8, _LARGEST_BATCH))
-
-
-def digest(*arrays: Array) -> str:
-    summary = hashlib.sha256()
-    for each in arrays:
-        summary.update(np.ascontiguousarray(each).tobytes())
-    return summary.hexdigest()[:32]
-
-
-class DataSets(ABC):
-    kind: str
-    count: int
-    # The outcomes and ``pm.Data`` that take new values.
-    replaced: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    _cells: int
-
-    def batches(self) -> Iterator[Array]:
-        """The refits that are fitted together."""
-        yield from np.array_split(np.arange(self.count), -(-self.count // batch_size(self._cells)))
-
-    @abstractmethod
-    def take(self, refits: Array) -> Data:
-        """The data of some refits from one batch."""
-
-    @cached_property
-    def record(self) -> xr.Dataset:
-        return self._record()
-
-    @abstractmethod
-    def _record(self) -> xr.Dataset:
-        """For the trace. The attribute ``digest`` is equal where the data sets are."""
-
-
-class Simulated(DataSets):
+class Simulated(Design):
     kind = "simulated"
 
     def __init__(self, problem: Problem, truth: Truth, count: int, seed: int) -> None:
@@ -124,14 +83,4 @@ class Simulated(DataSets):
         }
 
     def _record(self) -> xr.Dataset:
-        drawn = self._draw(0)
-        stand_ins = any(_unlike(each.values, drawn[name]) for name, each in self._outcomes.items())
-        return xr.Dataset(attrs={"digest": digest(*drawn.values()), "stand_ins": int(stand_ins)})
-
-
-def _unlike(own: Array, drawn: Array) -> bool:
-    """Whether a model's outcomes lie far nearer to the truth, or further, than simulated ones."""
-    every = np.concatenate([own[..., None], drawn], -1).reshape(own.size, -1).astype(float)
-    distances = np.abs(every - every.mean(1, keepdims=True)).sum(0)
-    constant = not np.ptp(every[:, 0]) and bool(np.ptp(every[:, 1:], 0).all())
-    return constant or not distances[1:].min() / 1.5 <= distances[0] <= 1.5 * distances[1:].max()
+        return xr.Dataset(attrs={"digest": digest(*self._draw(0).values())})

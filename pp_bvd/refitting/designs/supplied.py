@@ -1,28 +1,27 @@
 """The user's own data sets."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
 from pp_bvd.labels.tables import Table
 from pp_bvd.model.data import in_model_order, row_axes, with_rows_aligned
-from pp_bvd.model.variables import data_names, data_variables, target_variables
-from pp_bvd.refitting.datasets import DataSets, batch_size, digest
+from pp_bvd.model.variables import data_names, data_variables
 from pp_bvd.refitting.density import Density
+from pp_bvd.refitting.designs.design import Design, batch_size, digest
 from pp_bvd.refitting.objective import Data, with_strength
 from pp_bvd.refitting.problem import Problem
+from pp_bvd.sources.request import NewData
 from pp_bvd.workers import fast_arithmetic
 
 
-class Supplied(DataSets):
+class Supplied(Design):
     kind = "supplied"
 
-    def __init__(self, problem: Problem, datasets: Sequence[Any]) -> None:
+    def __init__(self, problem: Problem, datasets: Sequence[NewData]) -> None:
         self._problem, view, graph = problem, problem.view, problem.graph
         own = {name: each.values for name, each in problem.outcomes.items()}
         own |= {name: x.get_value(borrow=True) for name, x in data_variables(graph).items()}
@@ -49,7 +48,7 @@ class Supplied(DataSets):
         self._data = [self._read(k, each) for k, each in enumerate(given)]
         self.count = len(given)
 
-    def _read(self, k: int, given: Mapping[str, Any]) -> Data:
+    def _read(self, k: int, given: Mapping[str, object]) -> Data:
         view, outcomes = self._problem.view, self._problem.outcomes
         try:
             tables = {
@@ -83,7 +82,7 @@ class Supplied(DataSets):
                 raise
 
     def batches(self) -> Iterator[Array]:
-        by_shape: dict[Any, list[int]] = {}
+        by_shape: dict[Hashable, list[int]] = {}
         for refit, data in enumerate(self._data):
             by_shape.setdefault(tuple(x.shape for x in data.values()), []).append(refit)
         for refits in by_shape.values():
@@ -94,52 +93,7 @@ class Supplied(DataSets):
         return {name: np.stack([self._data[k][name] for k in refits], -1) for name in self.replaced}
 
     def _record(self) -> xr.Dataset:
-        record = xr.Dataset(attrs={"digest": digest(*(x for d in self._data for x in d.values()))})
-        seen = self._own_rows_seen()
-        if seen is not None:
-            in_bag = ("refit", "row_byte"), np.packbits(seen, 1)
-            return record.assign(in_bag=in_bag).assign_attrs(n_rows=[seen.shape[1]])
-        targets = {
-            var.name
-            for each in self._problem.outcomes.values()
-            for var in (each.rv, *target_variables(self._problem.graph, each.rv))
-        }
-        stand_ins = any(
-            self._own[name].size > 1
-            and not np.ptp(self._own[name] * 1.0)
-            and np.mean([np.ptp(data[name] * 1.0) > 0 for data in self._data]) > 0.95
-            for name in targets.intersection(self.replaced)
-        )
-        return record.assign_attrs(stand_ins=int(stand_ins))
-
-    def _own_rows_seen(self) -> Array | None:
-        """If the data sets are made of the model's own rows, as folds are: which each has."""
-        axes = {name: axis for each in self._axes for name, axis in each.items()}
-        if len({each.n_rows for each in self._problem.outcomes.values()}) > 1 or not axes:
-            return None
-        codes, distinct = pd.factorize(_row_keys(self._own, axes))
-        # Among a few possible rows, fresh ones would equal the model's by chance.
-        if len(distinct) < len(codes) / 2:
-            return None
-        index, copies, missing = pd.Index(distinct), np.bincount(codes), []
-        for data in self._data:
-            found = index.get_indexer(_row_keys(data, axes))
-            if (found < 0).any():
-                return None
-            missing.append(np.maximum(copies - np.bincount(found, minlength=len(index)), 0))
-        absent = np.array(missing)[:, codes]
-        # Equal rows take turns at being the one that was left out.
-        turn = pd.Series(codes).groupby(codes).cumcount().to_numpy() - (absent.cumsum(0) - absent)
-        return turn % copies[codes] >= absent if absent.any() else None
-
-
-def _row_keys(data: Mapping[str, Array], axes: Mapping[str, int]) -> Array:
-    """A hash of each row. Single precision lets rows that went through a file count as equal."""
-    parts = [np.moveaxis(data[name], axis, 0) for name, axis in axes.items()]
-    if len({len(part) for part in parts}) > 1:
-        return np.zeros(1, int)
-    rows = np.hstack([part.reshape(len(part), -1) for part in parts]).astype(np.float32)
-    return np.array([hash(row.tobytes()) for row in rows])
+        return xr.Dataset(attrs={"digest": digest(*(x for d in self._data for x in d.values()))})
 
 
 def _like(own: Array, table: Table) -> Array:

@@ -1,0 +1,139 @@
+"""Leave each unit out of a posterior: by PSIS, and by a refit where that fails."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from pp_bvd.arrays import Array
+from pp_bvd.families.family import FOR_FORMULAS
+from pp_bvd.held_out.exact import Refitter
+from pp_bvd.held_out.jackknife import Jackknife, Shifts
+from pp_bvd.held_out.loss import Loss
+from pp_bvd.held_out.units import predictive_loss, shared_lines, sum_by_group, units_of
+from pp_bvd.scoring.block import Block
+from pp_bvd.scoring.estimate import Estimate
+from pp_bvd.scoring.plan import Plan
+from pp_bvd.sources.ensemble import Ensemble
+from pp_bvd.weights.psis import good_k, smoothed_weights
+from pp_bvd.weights.weighting import leave_one_out_of
+from pp_bvd.workers import Workers, fast_arithmetic
+
+_CHUNK_CELLS = 2**19
+
+
+@dataclass(frozen=True)
+class Reweighted:
+    """For each unit."""
+
+    loss: Estimate
+    pareto_k: Array
+    # The loss under the draw that suits it least. PSIS cannot tell how far beyond its own it is.
+    worst: Array
+    shifts: Shifts
+
+    @classmethod
+    def of(cls, units: Array, logp: Array, r_eff: float) -> "Reweighted":
+        weights, pareto_k = smoothed_weights(logp, r_eff)
+        loss, shifts = predictive_loss(logp, weights), Shifts.of(units, logp, weights)
+        return cls(loss, pareto_k, -logp.min(1), shifts)
+
+    @classmethod
+    def join(cls, parts: Sequence["Reweighted"]) -> "Reweighted":
+        return cls(
+            Estimate.join([each.loss for each in parts]),
+            np.concatenate([each.pareto_k for each in parts]),
+            np.concatenate([each.worst for each in parts]),
+            Shifts.join([each.shifts for each in parts]),
+        )
+
+
+def reweighted(
+    ensembles: Sequence[Ensemble], groups: Array | None, workers: Workers, first_unit: int = 0
+) -> Reweighted:
+    """The units are the ensembles' rows in turn, or else the groups that those rows share."""
+    r_eff = leave_one_out_of(ensembles[0]).r_eff
+    if groups is not None:
+        logp = sum_by_group(ensembles, groups, workers)
+        chunks = np.array_split(np.arange(len(logp)), 1 + logp.size // _CHUNK_CELLS)
+        with fast_arithmetic():
+            return Reweighted.join([Reweighted.of(x, logp[x], r_eff) for x in chunks if len(x)])
+    parts = []
+    for ensemble in ensembles:
+        work = partial(_of_rows, first_unit, r_eff)
+        parts.append(Plan(ensemble, workers=workers).run(work, Reweighted.join, size=FOR_FORMULAS))
+        first_unit += ensemble.rows.count
+    return Reweighted.join(parts)
+
+
+def _of_rows(first_unit: int, r_eff: float, block: Block) -> Reweighted:
+    return Reweighted.of(first_unit + block.rows, block.logp()[:, 0], r_eff)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A fit's draws on the rows of the outcomes that are scored."""
+
+    ensembles: Sequence[Ensemble]
+    # Each row's group, for all of these outcomes. Without groups each row is a unit.
+    groups: Array | None = None
+    # Its other outcomes, whose rows move the fit too.
+    others: Sequence[Ensemble] = ()
+    # None if there is no model to refit.
+    refitter: Refitter | None = None
+
+    def left_out(self, workers: Workers, tested: Sequence[Ensemble] = ()) -> tuple[Loss, Jackknife]:
+        """If rows are ``tested`` that are new, the loss and the variance are on those."""
+        first, found = self.ensembles[0], reweighted(self.ensembles, self.groups, workers)
+        shifts = [found.shifts]
+        if self.others:
+            shifts.append(reweighted(self.others, None, workers, len(found.pareto_k)).shifts)
+        jackknife = Jackknife(Shifts.join(shifts))
+        scored = tested or self.ensembles
+        variances = [jackknife.variance(Plan(each, workers=workers)) for each in scored]
+        loss = Loss(
+            loss=found.loss,
+            variance=Estimate(
+                *(sum(map(attrgetter(x), variances)) for x in ("pointwise", "influence"))
+            ),
+            is_jackknife=True,
+            ensemble=first.description,
+            evaluate="loo" if self.groups is None else "groups",
+            n_rows=sum(each.rows.count for each in scored),
+            as_series=first.as_series,
+            clusters=shared_lines(scored) if tested or self.groups is None else None,
+            notes=first.notes,
+        )
+        if tested:
+            losses = [
+                Plan(each, workers=workers).run(_on_new_rows, Estimate.join) for each in tested
+            ]
+            return replace(loss, loss=Estimate.join(losses), evaluate="new_data"), jackknife
+        return self._mended(loss, found, workers), jackknife
+
+    def _mended(self, loss: Loss, found: Reweighted, workers: Workers) -> Loss:
+        bad = found.pareto_k > good_k(self.ensembles[0].draws.count)
+        values, notes = found.loss.pointwise.copy(), list(loss.notes)
+        if bad.any() and self.refitter:
+            units = units_of(self.ensembles, self.groups)
+            refits, note = self.refitter.without(
+                self.ensembles, units, np.where(bad, found.pareto_k, 0)
+            )
+            for refit in refits:
+                values[refit.units], bad[refit.units] = refit.losses(), False
+            notes.append(note)
+        with np.errstate(invalid="ignore"):
+            doubt = 2 * float(np.nan_to_num(found.worst - values, nan=np.inf)[bad].sum())
+        return replace(
+            loss,
+            loss=loss.loss.with_values(values),
+            unreliable=int(bad.sum()),
+            doubt=doubt,
+            notes=notes,
+        )
+
+
+def _on_new_rows(block: Block) -> Estimate:
+    return predictive_loss(block.logp()[:, 0], block.weights[0])
