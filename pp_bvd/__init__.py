@@ -11,6 +11,7 @@ from pp_bvd.decomposing.log_pool import LogPool, log_pool
 from pp_bvd.decomposing.parameters import decompose_parameters
 from pp_bvd.plots.compare import plot_compare
 from pp_bvd.plots.decomposition import plot_decomposition
+from pp_bvd.plots.instability import plot_instability
 from pp_bvd.plots.pointwise import plot_pointwise
 from pp_bvd.plots.pool import plot_pool
 from pp_bvd.plots.shrinkage import plot_shrinkage
@@ -31,6 +32,7 @@ __all__ = [
     "log_pool",
     "plot_compare",
     "plot_decomposition",
+    "plot_instability",
     "plot_pointwise",
     "plot_pool",
     "plot_shrinkage",

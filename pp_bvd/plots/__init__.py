@@ -1,4 +1,4 @@
-"""Show results. These modules compute nothing but where the ink goes.
+"""Show results. Each plot arranges labelled arrays, and draws them on a ``figure.Figure``.
 
-``canvas`` alone speaks to ArviZ's backends, and imports them only when a plot is drawn.
+No plotting library is imported until a plot is drawn.
 """

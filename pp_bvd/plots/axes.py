@@ -1,50 +1,66 @@
 """Scales and ticks. ArviZ's backends share no nonlinear scale, so values are placed here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from pp_bvd.arrays import Array
 from pp_bvd.plots.style import shortened
 
 _MOST_TICKS = 7
+# From coarse to fine: pandas' steps, their length in days, and how a tick reads.
+_DATE_STEPS = [
+    *((f"{k}YS", 365 * k, "%Y") for k in (100, 50, 20, 10, 5, 2, 1)),
+    *((f"{k}MS", 30 * k, "%b %Y") for k in (6, 3, 2, 1)),
+    *((f"{k}D", k, "%d %b %Y") for k in (14, 7, 4, 2, 1)),
+    *((f"{k}h", k / 24, "%d %b %H:%M") for k in (12, 6, 3, 1)),
+    *((f"{k}min", k / 1440, "%H:%M") for k in (30, 10, 5, 2, 1)),
+    *((f"{k}s", k / 86400, "%H:%M:%S") for k in (30, 10, 5, 2, 1)),
+]
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @dataclass(frozen=True)
 class Axis:
     label: str = ""
-    ticks: Any = None
-    texts: Sequence[str] = ()
+    ticks: Mapping[float, str] | None = None
     limits: tuple[float, float] | None = None
     slanted: bool = False
 
 
-def padded(values: Any, before: float = 0.05, after: float = 0.05) -> tuple[float, float]:
+def padded(values: ArrayLike, before: float = 0.05, after: float = 0.05) -> tuple[float, float]:
     """Limits around the finite values."""
     values = np.asarray(values, dtype=float)
     values = values[np.isfinite(values)]
     low, high = (values.min(), values.max()) if values.size else (0, 1)
     span = (high - low) or abs(high) or 1
-    return low - before * span, high + after * span
+    return float(low - before * span), float(high + after * span)
 
 
-def listing(labels: Sequence[Any], shown: bool = True) -> tuple[Array, Axis]:
+def listing(labels: Sequence[object], label: str = "") -> tuple[Array, Axis]:
     """Rows from the top down."""
     places = np.arange(len(labels), 0, -1.0)
-    texts = [shortened(each) if shown else " " for each in labels]
-    return places, Axis("", places, texts, (0.4, len(labels) + 0.6))
+    ticks = dict(zip(places.tolist(), map(shortened, labels), strict=True))
+    return places, Axis(label, ticks, (0.4, len(labels) + 0.6))
 
 
-def categories(labels: Sequence[Any], label: str, room: int = 70) -> tuple[Array, Axis]:
+def shared(axis: Axis, count: int) -> list[Axis]:
+    """For panels side by side, of which only the first needs the words."""
+    blank = replace(axis, label="", ticks=dict.fromkeys(axis.ticks or (), " "))
+    return [axis, *[blank] * (count - 1)]
+
+
+def categories(labels: Sequence[object], label: str, room: int = 70) -> tuple[Array, Axis]:
     """``room`` is the number of characters that fit along the axis."""
-    places, texts = np.arange(len(labels), dtype=float), [shortened(each, 16) for each in labels]
     step = -(-len(labels) // 20)
-    slanted = max(map(len, texts)) * len(texts[::step]) > room
-    return places, Axis(label, places[::step], texts[::step], (-0.5, len(labels) - 0.5), slanted)
+    ticks = {float(k): shortened(labels[k], 16) for k in range(0, len(labels), step)}
+    slanted = max(map(len, ticks.values())) * len(ticks) > room
+    return np.arange(len(labels), dtype=float), Axis(
+        label, ticks, (-0.5, len(labels) - 0.5), slanted
+    )
 
 
 def _round_values(low: float, high: float, most: int) -> Array:
@@ -66,8 +82,10 @@ def _brief(value: float) -> str:
     return raised if factor == "1.0" else f"{float(factor):g}·{raised}"
 
 
-def logarithmic(values: Array, label: str, most: int = _MOST_TICKS) -> tuple[Array, Axis]:
-    """Zero gets a place of its own, at the left."""
+def logarithmic(
+    values: Array, label: str, most: int = _MOST_TICKS, falling: bool = False
+) -> tuple[Array, Axis]:
+    """Zero gets a place of its own, at the low end."""
     positive = values[(values > 0) & np.isfinite(values)]
     low, high = (positive.min(), positive.max()) if positive.size else (1.0, 1.0)
     ticks = _round_values(low, high, most)
@@ -75,25 +93,29 @@ def logarithmic(values: Array, label: str, most: int = _MOST_TICKS) -> tuple[Arr
     places = np.where(values > 0, np.log10(np.maximum(values, low)), zero)
     marks = {float(np.log10(each)): _brief(each) for each in ticks if positive.size}
     marks = ({zero: "0"} if (values <= 0).any() else {}) | marks
-    return places, Axis(label, list(marks), list(marks.values()))
+    sign = -1 if falling else 1
+    return sign * places, Axis(label, {sign * at: text for at, text in marks.items()})
 
 
-def softened(top: float, knee: float, label: str) -> Axis:
-    """Ticks for ``arcsinh(value / knee)``, which is linear up to the knee and then logarithmic."""
-    ticks = np.r_[0, _round_values(0.4 * knee, max(top, knee), _MOST_TICKS)]
-    return Axis(label, np.arcsinh(ticks / knee), [f"{each:.4g}" for each in ticks])
+def _dates(dates: pd.Series, label: str) -> tuple[Array, Axis]:
+    """Days from the first, with at most five ticks on round dates."""
+    first, day = dates.min(), pd.Timedelta(days=1)
+    days = ((dates - first) / day).to_numpy(float)
+    fitting = [each for each in _DATE_STEPS if np.nanmax(days) < 5 * each[1]] or _DATE_STEPS[:1]
+    step, length, form = fitting[-1]
+    start = first.floor(step) if length < 1 else first.normalize()
+    start = start.replace(month=1, day=1) if length >= 30 else start
+    marks = pd.date_range(start, dates.max(), freq=step)
+    ticks = {(each - first) / day: each.strftime(form) for each in marks[marks >= first]}
+    return days, Axis(label, ticks if ticks and np.nanmax(days) else {0: shortened(first)})
 
 
 def covariate(values: Array, label: str) -> tuple[Array, Axis]:
     """Numbers as they are, dates by their time, and anything else as categories."""
     series = pd.Series(values).infer_objects()
-    if pd.api.types.is_datetime64_any_dtype(series):
-        days = ((series - series.min()) / pd.Timedelta(days=1)).to_numpy(float)
-        ticks = np.linspace(0, np.nanmax(days), 5)
-        dates = series.min() + pd.to_timedelta(ticks, "D")
-        return days, Axis(
-            label, ticks, list(dates.strftime("%Y-%m-%d" if ticks[-1] > 4 else "%d %H:%M"))
-        )
+    kind = pd.api.types.infer_dtype(series)
+    if kind in ("datetime64", "datetime", "date", "period"):
+        return _dates(series.dt.start_time if kind == "period" else pd.to_datetime(series), label)
     if pd.api.types.is_numeric_dtype(series):
         return series.to_numpy(float, na_value=np.nan), Axis(label)
     codes, labels = pd.factorize(series, sort=True)

@@ -1,27 +1,36 @@
 """Take plots' arguments as users hold them, and line them up with the rows."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
-from pp_bvd.decomposing.decomposition import Decomposition
-from pp_bvd.io.traces import as_tree, group
+from pp_bvd.decomposing.decomposition import TERMS, Decomposition
+from pp_bvd.io.traces import TraceLike, as_tree, group
 from pp_bvd.labels.rows import Rows
+from pp_bvd.plots.options import Coords
+from pp_bvd.plots.style import shortened
+
+if TYPE_CHECKING:
+    from arviz_base.labels import BaseLabeller
+
+# The observations, in one line. No user's dimension is likely to have this name.
+ROW = "__row__"
 
 
-def as_decomposition(result: Any) -> tuple[Decomposition, xr.Dataset]:
+def as_decomposition(result: Decomposition | TraceLike) -> tuple[Decomposition, xr.Dataset]:
     """The result, and the data that its trace holds, if a trace was given."""
     if isinstance(result, Decomposition):
         return result, xr.Dataset()
     return Decomposition.from_trace(result), group(as_tree(result), "constant_data")
 
 
-def selected(rows: Rows, coords: Mapping[str, Any] | None) -> Array:
+def selected(rows: Rows, coords: Coords) -> Array:
     """The positions of the rows that ``coords`` picks."""
     if not coords:
         return np.arange(rows.count)
@@ -37,13 +46,28 @@ def selected(rows: Rows, coords: Mapping[str, Any] | None) -> Array:
     return found[np.isfinite(found)].astype(int)
 
 
-def scored_rows(result: Decomposition) -> Rows:
-    variance = result.pointwise["variance"]
-    return Rows.of(variance).keep(variance.notnull().values.ravel())
+def on_rows(values: Array, rows: Rows, chosen: Array) -> xr.DataArray:
+    """Values of the chosen rows along one dimension, with all of the rows' coordinates."""
+    at = {
+        dim: xr.Variable(ROW, where[chosen])
+        for dim, where in zip(rows.grid.dims, rows.index, strict=True)
+    }
+    names = [name for name in (*rows.grid.dims, *rows.grid.coords) if name != "panel"]
+    coords = {
+        name: rows.grid[name].variable.to_base_variable().isel(at, missing_dims="ignore")
+        for name in names
+    }
+    return xr.DataArray(values, coords, [ROW])
 
 
-def flat(result: Decomposition, term: str, rows: Rows) -> Array:
-    return np.asarray(result.pointwise[term].values.ravel()[rows.cells])
+def terms_by_row(result: Decomposition, coords: Coords) -> tuple[xr.Dataset, Rows, Array]:
+    """The terms that have values, at the chosen rows; the scored rows; and which are chosen."""
+    held = result.pointwise[[name for name, each in result.pointwise.items() if each.count()]]
+    scored = held[[term for term in TERMS if term in held]].notnull().to_dataarray().any("variable")
+    rows = Rows.of(scored).keep(scored.values.ravel())
+    chosen = selected(rows, coords)
+    terms = {name: (ROW, x.values.ravel()[rows.cells[chosen]]) for name, x in held.items()}
+    return xr.Dataset(terms, on_rows(chosen, rows, chosen).coords), rows, chosen
 
 
 def by_row(value: Any, rows: Rows, held: xr.Dataset, what: str) -> tuple[Array, str]:
@@ -83,35 +107,23 @@ def by_row(value: Any, rows: Rows, held: xr.Dataset, what: str) -> tuple[Array, 
     return np.broadcast_to(value.values[tuple(where[dim] for dim in value.dims)], rows.count), name
 
 
-def row_label(rows: Rows, position: int, labeller: Any) -> str:
-    from arviz_base.labels import BaseLabeller
+def of_scored(values: xr.DataArray, rows: Rows, event_ndim: int = 0) -> Array:
+    """Undo ``rows.label``."""
+    flat = values.values.reshape(-1, *values.shape[values.ndim - event_ndim :])
+    return flat if len(flat) == rows.count else flat[rows.cells]
 
+
+def stacked(tables: Sequence[ArrayLike], panels: Sequence[str]) -> xr.DataArray:
+    """Each panel's (column, step) table, padded with NaN, as (column, panel, step)."""
+    arrays = [np.asarray(each, dtype=float) for each in tables]
+    found = np.full((len(arrays[0]), len(arrays), max(each.shape[1] for each in arrays)), np.nan)
+    for k, each in enumerate(arrays):
+        found[:, k, : each.shape[1]] = each
+    return xr.DataArray(found, {"panel": list(panels)}, ["column", "panel", "step"])
+
+
+def row_label(rows: Rows, position: int, labeller: "BaseLabeller") -> str:
     cell = np.unravel_index(rows.cells[position], rows.grid.shape)
     at = dict(zip(rows.grid.dims, map(int, cell), strict=True))
     labels = {dim: rows.grid.get_index(dim)[k] for dim, k in at.items()}
-    return str((labeller or BaseLabeller()).sel_to_str(labels, at))
-
-
-def thinned(x: Array, y: Array, cells: int = 250) -> Array:
-    """Points that together look like all of them: one for each cell of a fine grid."""
-    usable = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
-    if len(usable) <= 5000:
-        return usable
-    column, line = (
-        ((v - v.min()) / (np.ptp(v) or 1) * cells).astype(int) for v in (x[usable], y[usable])
-    )
-    return usable[np.unique(column * (cells + 1) + line, return_index=True)[1]]
-
-
-def binned(x: Array, columns: Array, most: int = 20) -> Array:
-    """The means of ``columns`` within bins of ``x`` that hold equally many rows."""
-    usable = np.isfinite(columns).all(1)
-    x, bins = x[usable], int(np.clip(usable.sum() // 15, 2, most))
-    key = x if len(np.unique(x)) <= most else pd.qcut(x, bins, False, duplicates="drop")
-    return np.asarray(pd.DataFrame(columns[usable]).groupby(key).mean())
-
-
-def dot_style(count: int) -> dict[str, float]:
-    """Smaller and fainter, the more there are."""
-    crowd = float(np.clip(np.log10(max(count, 1)) - 1, 0, 3))
-    return {"diameter": 6.5 - 1.4 * crowd, "alpha": 0.9 - 0.17 * crowd, "width": 0}
+    return shortened(labeller.sel_to_str(labels, at), 60)

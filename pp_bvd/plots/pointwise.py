@@ -1,34 +1,44 @@
 """Which observations matter?"""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
 
 from pp_bvd.arrays import Array
+from pp_bvd.decomposing.decomposition import Decomposition
 from pp_bvd.io.report import EVALUATIONS
-from pp_bvd.plots import inputs
+from pp_bvd.io.traces import TraceLike
+from pp_bvd.plots import inputs, summaries
 from pp_bvd.plots.axes import Axis, covariate, logarithmic, padded
-from pp_bvd.plots.canvas import DIAMOND, DOTTED, TRIANGLE, Canvas
-from pp_bvd.plots.style import COLORS, name_of, shortened, unit_of
+from pp_bvd.plots.figure import Figure, by_label
+from pp_bvd.plots.inputs import ROW
+from pp_bvd.plots.options import AesByVisuals, Coords, Options, Visuals
+from pp_bvd.plots.style import COLORS, DIAMOND, DOTTED, TRIANGLE, shortened, unit_of
 
-_VISUALS = ("point", "high_k", "infinite", "label", "reference", "trend")
+if TYPE_CHECKING:
+    from arviz_base.labels import BaseLabeller
+    from arviz_plots import PlotCollection
+
+_MAIN, _OTHER = ["point"], ["high_k", "infinite", "label", "reference", "trend"]
 _FEWEST_FOR_TREND = 40
 
 
 def plot_pointwise(
-    result: Any,
-    x: Any = None,
+    result: Decomposition | TraceLike,
+    x: ArrayLike | None = None,
     *,
     n_labels: int = 6,
-    coords: Mapping[str, Any] | None = None,
-    plot_collection: Any = None,
+    coords: Coords = None,
+    plot_collection: "PlotCollection | None" = None,
     backend: str | None = None,
-    labeller: Any = None,
-    visuals: Mapping[str, Any] | None = None,
+    labeller: "BaseLabeller | None" = None,
+    aes_by_visuals: AesByVisuals = None,
+    visuals: Visuals = None,
     **pc_kwargs: Any,
-) -> Any:
+) -> "PlotCollection":
     """Show each observation's variance (leverage) against its bias plus noise (misfit).
 
     Diamonds mark a high Pareto k, and triangles at the edge an infinite term. Beyond 5,000
@@ -44,7 +54,7 @@ def plot_pointwise(
         How many extreme observations to label.
     coords : dict, optional
         Selects observations.
-    plot_collection, backend, labeller, **pc_kwargs
+    plot_collection, backend, labeller, aes_by_visuals, **pc_kwargs
         As in ArviZ's plots.
     visuals : dict, optional
         Style keywords, or False, for any of ``point``, ``high_k``, ``infinite``, ``label``,
@@ -59,67 +69,62 @@ def plot_pointwise(
     >>> import pp_bvd as bvd
     >>> collection = bvd.plot_pointwise(bvd.decompose("centered_eight"))
     """
-    result, held = inputs.as_decomposition(result)
-    rows = inputs.scored_rows(result)
-    chosen = inputs.selected(rows, coords)
-    misfit = [term for term in ("bias", "bias_plus_noise") if term in result.pointwise][:1]
-    terms = {term: inputs.flat(result, term, rows)[chosen] for term in (*misfit, "variance")}
-    high_k = np.zeros(len(chosen), bool)
-    if result.good_k is not None:
-        high_k = inputs.flat(result, "pareto_k", rows)[chosen] > result.good_k
-    options, unit = (plot_collection, backend, visuals, pc_kwargs), unit_of(result.kind)
-    title = f"Observations of {result.var_name}, {EVALUATIONS[result.evaluate]}"
-    if high_k.any():
-        title += f"\n◇ Pareto k above {result.good_k:.2f}"
-
-    def name(position: int) -> str:
-        return shortened(inputs.row_label(rows, chosen[position], labeller))
-
-    if x is None and misfit:
-        canvas = Canvas(["pointwise"], _VISUALS, (720, 520), *options)
-        places, axis = _variance_scale(terms["variance"], f"variance ({unit}): leverage")
-        y = Axis(f"{name_of(misfit[0])} ({unit}): misfit")
-        _scatter(
-            canvas,
-            0,
-            places,
-            terms[misfit[0]],
-            axis,
-            y,
-            "B2",
-            high_k,
-            title,
-            name,
-            n_labels,
-            both=True,
-        )
-        for shape, values in (("vline", places), ("hline", terms[misfit[0]])):
-            if np.isfinite(middle := np.median(values)):
-                term = "variance" if shape == "vline" else misfit[0]
-                canvas.add(
-                    "reference",
-                    0,
-                    shape,
-                    middle,
-                    color=COLORS[term],
-                    width=1.5,
-                    linestyle=DOTTED,
-                    label=f"median {name_of(term)}",
-                )
-        return canvas.finish()
-    values, label = (
-        (np.arange(rows.count), "observation") if x is None else inputs.by_row(x, rows, held, "x")
+    options = Options(
+        result, coords, plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
     )
-    places, axis = covariate(values[chosen], label)
-    canvas = Canvas(list(terms), _VISUALS, (760, 120 + 230 * len(terms)), *options, col_wrap=1)
-    for panel, term in enumerate(terms):
-        own = axis if panel == len(terms) - 1 else replace(axis, label="")
-        frame = own, Axis(f"{name_of(term)} ({unit})"), COLORS[term], high_k, "" if panel else title
-        _scatter(canvas, panel, places, terms[term], *frame, name, n_labels // 2, both=False)
-        if x is not None and len(places) >= _FEWEST_FOR_TREND:
-            trend = inputs.binned(places, np.c_[places, terms[term]])
-            canvas.line("trend", panel, *trend.T, color="B1", width=1.8, label="local mean")
-    return canvas.finish()
+    result, held = inputs.as_decomposition(result)
+    found, rows, chosen = inputs.terms_by_row(result, coords)
+    misfit = [term for term in ("bias", "bias_plus_noise", "error") if term in found][:1]
+    terms = misfit + ["variance"] * ("variance" in found)
+    y = found[terms].to_dataarray("panel", "term")
+    labels = [f"{options.name(term)} ({unit_of(result.kind)})" for term in terms]
+    color = by_label(y["panel"], COLORS.get)
+    if against_variance := x is None and len(terms) == 2:
+        places, x_axis = _variance_scale(found["variance"].values, f"{labels[1]}: leverage")
+        y, labels = y[:1].assign_coords(panel=["pointwise"]), [f"{labels[0]}: misfit"]
+        figure = Figure(y, options, _MAIN, _OTHER, (720, 520))
+        for shape, values, term in (("hline", y, terms[0]), ("vline", places, terms[1])):
+            style = {"color": COLORS[term], "label": f"median {options.name(term)}"}
+            figure.rule(
+                "reference", shape, np.nanmedian(values), width=1.5, linestyle=DOTTED, **style
+            )
+    else:
+        given, name = (
+            (np.arange(rows.count), "observation")
+            if x is None
+            else inputs.by_row(x, rows, held, "x")
+        )
+        places, x_axis = covariate(given[chosen], options.name(name))
+        figure = Figure(y, options, _MAIN, _OTHER, (760, 120 + 230 * len(terms)), columns=1)
+    along = y.copy(data=np.broadcast_to(places, y.shape))
+    x_axis = replace(x_axis, limits=x_axis.limits or padded(places, 0.06, 0.06))
+    y_axes = [Axis(text, limits=padded(v, 0.06, 0.08)) for text, v in zip(labels, y, strict=True)]
+    title = f"Observations of {options.name(result.var_name)}, {EVALUATIONS[result.evaluate]}"
+    infinite = np.isinf(along) | np.isinf(y)
+    (u, at_x), (v, at_y) = _inside(along, [x_axis]), _inside(y, y_axes)
+    count = n_labels if against_variance else n_labels // 2
+    named = y.copy(
+        data=[
+            _extremes(*each, count, against_variance)
+            for each in zip(u.values, v.values, strict=True)
+        ]
+    )
+    some = {ROW: np.flatnonzero(named.any("panel"))}
+    names = [shortened(inputs.row_label(rows, k, options.labels)) for k in chosen[some[ROW]]]
+    labelled = at_x[some].where(named[some]), at_y[some]
+    figure.points("label", *labelled, 3.5, color="B1")
+    figure.points("point", along, y, color="B2" if against_variance else color)
+    figure.points("infinite", at_x.where(infinite), at_y, 8, color="B1", marker=TRIANGLE)
+    if "pareto_k" in found and (high_k := found["pareto_k"] > result.good_k).any():
+        title += f"\n◇ Pareto k above {result.good_k:.2f}"
+        hollow = {"facecolor": "B0", "edgecolor": "B1", "width": 1.3, "marker": DIAMOND}
+        figure.points("high_k", at_x.where(high_k), at_y, 7, **hollow)
+    figure.notes("label", *labelled, xr.DataArray(names, dims=ROW), left=u[some] > 0.5)
+    if x is not None and len(places) >= _FEWEST_FOR_TREND:
+        trend = inputs.stacked([summaries.local_mean(places, each) for each in y.values], terms)
+        figure.lines("trend", *trend, "step", color="B1", width=1.8, label="local mean")
+    x_axes = [replace(x_axis, label="")] * (len(y) - 1) + [x_axis]
+    return figure.finish([title] + [""] * (len(y) - 1), x_axes, y_axes)
 
 
 def _variance_scale(variance: Array, label: str) -> tuple[Array, Axis]:
@@ -132,51 +137,14 @@ def _variance_scale(variance: Array, label: str) -> tuple[Array, Axis]:
     return variance, Axis(label)
 
 
-def _scatter(
-    canvas: Canvas,
-    panel: int,
-    x: Array,
-    y: Array,
-    x_axis: Axis,
-    y_axis: Axis,
-    color: str,
-    high_k: Array,
-    title: str,
-    name: Any,
-    n_labels: int,
-    both: bool,
-) -> None:
-    x_limits, y_limits = x_axis.limits or padded(x, 0.06, 0.06), padded(y, 0.06, 0.08)
-    shown, infinite = inputs.thinned(x, y), np.isinf(x) | np.isinf(y)
-    canvas.points("point", panel, x[shown], y[shown], color=color, **inputs.dot_style(len(x)))
-    # Each coordinate as a share of its axis, with infinity just inside the edge.
-    u, v = (
-        np.clip((z - low) / (high - low), 0.01, 0.98)
-        for z, (low, high) in ((x, x_limits), (y, y_limits))
-    )
-    x, y = x_limits[0] + u * np.ptp(x_limits), y_limits[0] + v * np.ptp(y_limits)
-    canvas.points("infinite", panel, x[infinite], y[infinite], 8, color="B1", marker=TRIANGLE)
-    marked = np.flatnonzero(high_k)[inputs.thinned(x[high_k], y[high_k])]
-    canvas.points(
-        "high_k",
-        panel,
-        x[marked],
-        y[marked],
-        7,
-        facecolor="B0",
-        edgecolor="B1",
-        width=1.3,
-        marker=DIAMOND,
-    )
-    named = _extremes(u, v, n_labels, both)
-    canvas.points("label", panel, x[named], y[named], 3.5, color="B1")
-    for position in named:
-        side = "left" if u[position] > 0.5 else "right"
-        canvas.note("label", panel, x[position], y[position], name(position), side)
-    canvas.frame(panel, title, replace(x_axis, limits=x_limits), replace(y_axis, limits=y_limits))
+def _inside(values: xr.DataArray, axes: list[Axis]) -> tuple[xr.DataArray, xr.DataArray]:
+    """As shares of each panel's axis and as places, with infinity just inside the edge."""
+    low, high = np.array([each.limits for each in axes]).T[..., None]
+    share = ((values - low) / (high - low)).clip(0.01, 0.98)
+    return share, share * (high - low) + low
 
 
-def _extremes(u: Array, v: Array, count: int, both: bool) -> list[int]:
+def _extremes(u: Array, v: Array, count: int, both: bool) -> Array:
     """The highest points, and in turn the rightmost, except where labels would collide."""
     orders = [
         np.argsort(-np.nan_to_num(z), kind="stable")[: 2 * count]
@@ -187,6 +155,6 @@ def _extremes(u: Array, v: Array, count: int, both: bool) -> list[int]:
         clear = all(
             abs(v[k] - v[j]) > (0.04 if both else 0.07) or abs(u[k] - u[j]) > 0.2 for j in kept
         )
-        if clear and len(kept) < count and np.isfinite(u[k]):
+        if clear and len(kept) < count and np.isfinite(u[k] + v[k]):
             kept.append(k)
-    return kept
+    return np.isin(np.arange(len(u)), kept)

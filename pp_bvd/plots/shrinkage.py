@@ -1,38 +1,44 @@
 """What does the prior do to each coefficient?"""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pp_bvd.arguments import listed
-from pp_bvd.arrays import Array
 from pp_bvd.comparing.prior_comparison import PriorComparison
 from pp_bvd.decomposing.parameters import parameter_names
 from pp_bvd.plots.axes import Axis, padded
-from pp_bvd.plots.canvas import Canvas
-from pp_bvd.plots.style import COLORS
-from pp_bvd.plots.tradeoff import along_candidates, mark_choices
+from pp_bvd.plots.candidates import Candidates
+from pp_bvd.plots.figure import Figure, between
+from pp_bvd.plots.options import AesByVisuals, Coords, Options, Visuals, is_trace
+from pp_bvd.plots.style import COLORS, shortened
 
-_VISUALS = ("estimate", "band", "zero", "truth", "reference", "all", "best", "best_within_se")
+if TYPE_CHECKING:
+    from arviz_base.labels import BaseLabeller
+    from arviz_plots import PlotCollection
+
+_MAIN = ("estimate", "band", "all")
+_OTHER = ("zero", "truth", "reference", "best", "best_within_se")
 
 
 def plot_shrinkage(
     comparison: PriorComparison,
-    var_names: Any = None,
+    var_names: str | Sequence[str] | None = None,
     *,
     max_panels: int = 12,
-    coords: Mapping[str, Any] | None = None,
-    plot_collection: Any = None,
+    coords: Coords = None,
+    plot_collection: "PlotCollection | None" = None,
     backend: str | None = None,
-    labeller: Any = None,
-    visuals: Mapping[str, Any] | None = None,
+    labeller: "BaseLabeller | None" = None,
+    aes_by_visuals: AesByVisuals = None,
+    visuals: Visuals = None,
     **pc_kwargs: Any,
-) -> Any:
+) -> "PlotCollection":
     """Show each coefficient's estimate along a path, or under priors side by side.
 
     A band or bar holds 90% of the refits, and an open circle is an estimate of exactly zero.
@@ -48,7 +54,7 @@ def plot_shrinkage(
         get the rest.
     coords : dict, optional
         Selects coefficients, and along ``prior`` the candidates.
-    plot_collection, backend, labeller, **pc_kwargs
+    plot_collection, backend, labeller, aes_by_visuals, **pc_kwargs
         As in ArviZ's plots.
     visuals : dict, optional
         Style keywords, or False, for any of ``estimate``, ``band``, ``zero``, ``truth``, ``all``,
@@ -66,19 +72,24 @@ def plot_shrinkage(
     ...     _ = pm.Normal("y", pm.Laplace("mu", 0, 1), 1, observed=[0.5, 1.5, 0.0, 2.0, -0.5])
     >>> collection = bvd.plot_shrinkage(bvd.shrinkage_path(model, "mu", random_seed=1))
     """
+    options = Options(
+        comparison, coords, plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
+    )
+    if options.combining:
+        options = replace(options, pc_kwargs=pc_kwargs | {"var_names": var_names})
+    comparison = PriorComparison.from_datatree(comparison) if is_trace(comparison) else comparison
     if not isinstance(comparison, PriorComparison):
         raise TypeError(
             "`plot_shrinkage` takes the result of `compare_priors` or `shrinkage_path`."
         )
     coords = dict(coords or {})
-    candidates: dict[str, Any] = {
-        dim: coords.pop(dim) for dim in ("prior", "strength") if dim in coords
+    chosen = {
+        dim: coords.pop(dim) for dim in ("prior", comparison.table.index.name) if dim in coords
     }
-    table, x, x_axis = along_candidates(comparison, candidates, labeller, room=24)
-    point = _selected(comparison, var_names, coords)
-    titles = dict(zip(parameter_names(point), _titles(point, labeller), strict=True))
+    entries = Candidates(comparison, chosen, options, ranked=False)
+    titles = _titles(_selected(comparison, var_names, coords), options.labels)
     wide = {
-        column: values.unstack().reindex(index=table.index, columns=list(titles))
+        column: values.unstack().reindex(index=entries.table.index, columns=list(titles))
         for column, values in comparison.coefficients.items()
         if column in ("estimate", "mean", "low", "high", "truth")
     }
@@ -87,48 +98,35 @@ def plot_shrinkage(
         # These refits are centred on their own mean, not on the fit to the model's rows.
         wide["estimate"], label = wide["mean"], "mean of refits, with 90% of them"
     shown = _largest(wide["estimate"], comparison.best, max_panels)
-    overview = int(len(shown) < len(titles))
-    count = len(shown) + overview
-    columns = min(count, 3 if count in (5, 6, 9) else 4)
+    panels = ["all"] * (len(shown) < len(titles)) + shown
+    own = xr.Dataset({k: entries.labelled(x[shown].T, panel=shown) for k, x in wide.items()})
+    estimate, count = own["estimate"].reindex(panel=panels), len(panels)
+    columns = pc_kwargs.get("col_wrap") or min(count, 3 if count in (5, 6, 9) else 4)
     size = (140 + max(250 * columns, 460), 130 + 190 * -(-count // columns) + 120 * (count <= 4))
-    options = (plot_collection, backend, visuals, pc_kwargs)
-    canvas = Canvas(["all"] * overview + shown, _VISUALS, size, *options, col_wrap=columns)
+    figure = Figure(estimate, options, _MAIN, _OTHER, size, columns)
+    x, x_axis = entries.axis(room=24)
+    limits = [padded([0, *own.sel(panel=k).to_dataarray().values.flat], 0.07, 0.07) for k in shown]
+    if len(shown) < count:
+        every = entries.labelled([wide["estimate"].T], panel=["all"], parameter=list(titles))
+        moving = every.where((every != 0).any("model"))
+        figure.lines("all", x, moving, "model", color=COLORS["average"], width=0.7, alpha=0.4)
+        limits.insert(0, padded([0, *every.values.flat], 0.07, 0.07))
+    _draw_coefficients(figure, x, own, entries.is_path, label)
+    entries.mark_choices(figure, x)
     if columns > 1:
-        canvas.shrink_ticks()
-    if overview:
-        moving = wide["estimate"].to_numpy().T
-        canvas.lines(
-            "all", 0, x, moving[moving.any(1)], color=COLORS["average"], width=0.7, alpha=0.4
-        )
-    for panel, name in enumerate(shown, overview):
-        own = {column: values[name].to_numpy() for column, values in wide.items()}
-        _coefficient(canvas, panel, x, own, comparison.is_path, label)
-    for panel, title in enumerate(
-        [f"all {len(titles):,}"] * overview + [titles[name] for name in shown]
-    ):
-        canvas.add("reference", panel, "hline", 0, color="B3", width=0.8)
-        mark_choices(canvas, panel, comparison, table, x)
-        own_x = replace(
-            x_axis,
-            label=x_axis.label if panel >= count - columns else "",
-            limits=x_axis.limits or padded(x),
-        )
-        drawn = (
-            [wide["estimate"]]
-            if panel < overview
-            else [x[shown[panel - overview]] for x in wide.values()]
-        )
-        limits = padded([0, *np.ravel(drawn)], 0.07, 0.07)
-        canvas.frame(
-            panel,
-            textwrap.fill(title, 22 if columns > 1 else 44, max_lines=3, placeholder="…"),
-            own_x,
-            Axis("" if panel % columns else "estimate", limits=limits),
-        )
-    return canvas.finish()
+        figure.shrink_ticks()
+    width, x_axis = 22 if columns > 1 else 44, replace(x_axis, limits=x_axis.limits or padded(x))
+    texts = (titles.get(each, f"all {len(titles):,}") for each in panels)
+    return figure.finish(
+        [textwrap.fill(each, width, max_lines=3, placeholder="…") for each in texts],
+        [x_axis if k >= count - columns else replace(x_axis, label="") for k in range(count)],
+        [Axis("" if k % columns else "estimate", limits=each) for k, each in enumerate(limits)],
+    )
 
 
-def _selected(comparison: PriorComparison, var_names: Any, coords: Mapping[str, Any]) -> xr.Dataset:
+def _selected(
+    comparison: PriorComparison, var_names: str | Sequence[str] | None, coords: dict[str, Any]
+) -> xr.Dataset:
     names = list(comparison.variables) if var_names is None else np.atleast_1d(var_names).tolist()
     held = comparison.estimates
     if unknown := [name for name in names if name not in held]:
@@ -146,19 +144,18 @@ def _selected(comparison: PriorComparison, var_names: Any, coords: Mapping[str, 
         ) from None
 
 
-def _titles(point: xr.Dataset, labeller: Any) -> list[str]:
-    if labeller is None:
-        return parameter_names(point)
+def _titles(point: xr.Dataset, labeller: "BaseLabeller") -> dict[str, str]:
+    """By each coefficient's name in the comparison."""
     titles = []
     for name, array in point.data_vars.items():
         for cell in np.ndindex(array.shape):
             at = dict(zip(array.dims, cell, strict=True))
             labels = {dim: array.get_index(dim)[k] for dim, k in at.items()}
-            titles.append(labeller.make_label_flat(name, labels, at))
-    return titles
+            titles.append(shortened(labeller.make_label_flat(name, labels, at), 200))
+    return dict(zip(parameter_names(point), titles, strict=True))
 
 
-def _largest(estimates: pd.DataFrame, best: Any, most: int) -> list[str]:
+def _largest(estimates: pd.DataFrame, best: object, most: int) -> list[str]:
     if estimates.shape[1] <= most:
         return list(estimates)
     sizes = estimates.abs().fillna(0)
@@ -168,35 +165,18 @@ def _largest(estimates: pd.DataFrame, best: Any, most: int) -> list[str]:
     return list(order.nlargest(most - 1, ["best", "any"]).index)
 
 
-def _coefficient(
-    canvas: Canvas, panel: int, x: Array, own: Mapping[str, Array], is_path: bool, label: str
+def _draw_coefficients(
+    figure: Figure, x: xr.DataArray, own: xr.Dataset, is_path: bool, label: str
 ) -> None:
-    estimate, color = own["estimate"], COLORS["average"]
+    estimate, ends, color = own["estimate"], between(own["low"], own["high"]), COLORS["average"]
+    figure.rule("reference", "hline", 0, color="B3", width=0.8)
     if is_path:
-        canvas.band("band", panel, x, own["low"], own["high"], color=color, alpha=0.22)
-        canvas.line("estimate", panel, x, estimate, color=color, width=2, label=label)
+        figure.band("band", x, ends, "model", color=color, alpha=0.22)
+        figure.lines("estimate", x, estimate, "model", color=color, width=2, label=label)
     else:
-        canvas.lines(
-            "band",
-            panel,
-            x[:, None],
-            np.c_[own["low"], own["high"]],
-            color=color,
-            width=2,
-            label=label,
-        )
-        canvas.points("estimate", panel, x, estimate, 6, color=color)
-    zero = estimate == 0
-    canvas.points(
-        "zero", panel, x[zero], estimate[zero], 5.5, facecolor="B0", edgecolor="B1", width=1
-    )
-    if np.isfinite(known := own.get("truth", np.empty(0))).any():
-        canvas.add(
-            "truth",
-            panel,
-            "hline",
-            np.nanmax(known),
-            color=COLORS["linear_pool"],
-            width=1.8,
-            label="truth",
-        )
+        figure.lines("band", x, ends, "interval_end", color=color, width=2, label=label)
+        figure.points("estimate", x, estimate, 6, color=color)
+    figure.points("zero", x.where(estimate == 0), 0, 5.5, facecolor="B0", edgecolor="B1", width=1)
+    if "truth" in own:
+        truth = own["truth"].max("model")
+        figure.rule("truth", "hline", truth, color=COLORS["linear_pool"], width=1.8, label="truth")

@@ -1,5 +1,7 @@
 """Colours and words that mean the same in every plot."""
 
+import re
+
 # Mostly Okabe and Ito's palette for colour-blind readers. ArviZ's B aliases follow the background.
 COLORS = {
     "error": "B2",
@@ -22,11 +24,9 @@ NAMES = {
     "variance_between": "between refits",
     "variance_within": "within refits",
 }
+# Positions in ArviZ's cycles, whose names differ between backends.
+DASHED, DOTTED, TRIANGLE, DIAMOND = "C1", "C2", "C2", "C4"
 _UNITS = {"squared": "squared outcome", "zero_one": "errors"}
-
-
-def name_of(term: str) -> str:
-    return NAMES.get(term, term)
 
 
 def unit_of(kind: str) -> str:
@@ -35,4 +35,5 @@ def unit_of(kind: str) -> str:
 
 def shortened(label: object, most: int = 28) -> str:
     text = f"{label:.4g}" if isinstance(label, float) else str(label)
+    text = re.sub(r"(?<=\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?([+-]\d\d:\d\d)?(?![.\d])", "", text)
     return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,35 +1,39 @@
 """How do bias and variance trade off?"""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from pp_bvd.arrays import Array
 from pp_bvd.comparing.prior_comparison import PriorComparison
 from pp_bvd.io.report import PARTS, number
-from pp_bvd.plots.axes import Axis, categories, logarithmic, padded, softened
-from pp_bvd.plots.canvas import DASHED, DOTTED, Canvas
-from pp_bvd.plots.compare import as_table, entries, entry_names
-from pp_bvd.plots.style import COLORS, name_of, shortened
+from pp_bvd.plots.axes import Axis, padded
+from pp_bvd.plots.candidates import Candidates
+from pp_bvd.plots.figure import Figure, between, by_label
+from pp_bvd.plots.options import AesByVisuals, Coords, Options, Visuals
+from pp_bvd.plots.style import COLORS, TRIANGLE
+
+if TYPE_CHECKING:
+    from arviz_base.labels import BaseLabeller
+    from arviz_plots import PlotCollection
 
 
 def plot_tradeoff(
     comparison: PriorComparison | pd.DataFrame,
     *,
-    coords: Mapping[str, Any] | None = None,
-    plot_collection: Any = None,
+    coords: Coords = None,
+    plot_collection: "PlotCollection | None" = None,
     backend: str | None = None,
-    labeller: Any = None,
-    visuals: Mapping[str, Any] | None = None,
+    labeller: "BaseLabeller | None" = None,
+    aes_by_visuals: AesByVisuals = None,
+    visuals: Visuals = None,
     **pc_kwargs: Any,
-) -> Any:
+) -> "PlotCollection":
     """Show the loss and its two parts along a path, or across candidates in their given order.
 
     The noise, or else the lowest bias plus noise, is taken off both that part and the loss, so
     the curves still add up. Bands are one paired standard error of the difference from the best.
+    The axis is scaled to the best candidates, and triangles mark losses that are above it.
 
     Parameters
     ----------
@@ -37,7 +41,7 @@ def plot_tradeoff(
         The result of `shrinkage_path`, `compare_priors` or `compare`.
     coords : dict, optional
         Selects candidates, as ``{"prior": [...]}``, or strengths, as ``{"prior": slice(0, 9)}``.
-    plot_collection, backend, labeller, **pc_kwargs
+    plot_collection, backend, labeller, aes_by_visuals, **pc_kwargs
         As in ArviZ's plots.
     visuals : dict, optional
         Style keywords, or False, for any of ``line``, ``point``, ``band``, ``best``,
@@ -54,79 +58,44 @@ def plot_tradeoff(
     ...     _ = pm.Normal("y", pm.Normal("mu"), 1, observed=[0.5, 1.5, 0.0, 2.0, -0.5])
     >>> collection = bvd.plot_tradeoff(bvd.shrinkage_path(model, "mu", random_seed=1))
     """
-    table, x, x_axis = along_candidates(comparison, coords, labeller)
-    known = "noise" in table
-    floor = table["noise" if known else "from_bias_and_noise"].replace(np.inf, np.nan).min()
-    curves = {part: table[part].to_numpy() - floor * (part != "from_variance") for part in PARTS}
-    errors = {part: np.nan_to_num(table[f"{part}_dse"].to_numpy()) for part in PARTS}
-    knee, top = padded(curves["loss"], 0, 0)
-    knee = max(knee, 1e-3 * top, 1e-9)
-    label = f"nats above {'the noise' if known else number(floor)}"
+    options = Options(
+        comparison, coords, plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
+    )
+    entries = Candidates(comparison, coords, options, ranked=False)
+    table, known = entries.table, "noise" in entries.table
+    lowest = (
+        "noise" if known else "from_bias_and_noise" if "from_variance" in entries.parts else "loss"
+    )
+    curves, error = entries.columns("", "term"), entries.columns("_dse", "term").fillna(0)
+    curves = curves - table[lowest].replace(np.inf, np.nan).min() * (
+        curves["term"] != "from_variance"
+    )
+    ends, loss = between(curves - error, curves + error), curves.sel(term=["loss"])
+    terms = {part: "bias" if known and part == "from_bias_and_noise" else part for part in PARTS}
+    color = by_label(curves["term"], lambda part: COLORS[terms[part]])
+    label = by_label(curves["term"], lambda part: options.name(terms[part]))
+    data = curves.expand_dims(panel=["tradeoff"]).rename("excess")
+    figure = Figure(
+        data, options, ["line", "point", "band"], ["best", "best_within_se"], (780, 500)
+    )
+    x, x_axis = entries.axis()
+    if entries.is_path:
+        figure.band("band", x, ends, "model", color=color, alpha=0.15)
+    else:
+        shift = by_label(curves["term"], lambda part: (0, 0.04, -0.04)[PARTS.index(part)])
+        figure.lines("band", x + shift, ends, "interval_end", color=color, width=4, alpha=0.35)
+    figure.lines("line", x, curves, "model", color=color, width=2.2, label=label)
+    figure.points("point", x, curves, 4.5, color=color)
     # A strong prior can cost hundreds of nats, while the choice turns on one.
-    bends = top > 6 * knee
-    y_axis = softened(top, knee, f"{label}, log scale from {knee:.2g}") if bends else Axis(label)
-
-    def placed(values: Array) -> Array:
-        return np.arcsinh(values / knee) if bends else values
-
-    visual_names = ("line", "point", "band", "best", "best_within_se")
-    canvas = Canvas(
-        ["tradeoff"], visual_names, (780, 500), plot_collection, backend, visuals, pc_kwargs
+    least, most = padded(loss, 0, 0)
+    top = padded(ends.sel(term="loss"), 0, 0)[1]
+    if most > 2 * (near := max(4 * least, least + 10)):
+        top = near
+        figure.points("point", x.where(loss > top), 1.03 * top, 7, color="B2", marker=TRIANGLE)
+    entries.mark_choices(figure, x)
+    title = "The loss and its two parts" if len(entries.parts) == len(PARTS) else "The loss"
+    title += f"\n▲ off the scale, up to {number(most)}" if most > top else ""
+    above = {"noise": "the noise", "loss": "the best"}.get(lowest, "the lowest\nbias + noise")
+    return figure.finish(
+        [title], x_axis, Axis(f"loss above {above} (nats)", limits=(-0.06 * top, 1.07 * top))
     )
-    for part in reversed(PARTS):
-        term = "bias" if known and part == "from_bias_and_noise" else part
-        low, middle, high = (placed(curves[part] + k * errors[part]) for k in (-1, 0, 1))
-        if table.index.name == "strength":
-            canvas.band("band", 0, x, low, high, color=COLORS[term], alpha=0.15)
-        else:
-            shift = (0, 0.04, -0.04)[PARTS.index(part)]
-            canvas.lines(
-                "band",
-                0,
-                x[:, None] + shift,
-                np.c_[low, high],
-                color=COLORS[term],
-                width=4,
-                alpha=0.35,
-            )
-        canvas.line("line", 0, x, middle, color=COLORS[term], width=2.2, label=name_of(term))
-        canvas.points("point", 0, x, middle, 4.5, color=COLORS[term])
-    mark_choices(canvas, 0, comparison, table, x)
-    highest = padded(placed(curves["loss"] + errors["loss"]), 0, 0)[1]
-    canvas.frame(
-        0,
-        "The loss and its two parts",
-        x_axis,
-        replace(y_axis, limits=(-0.06 * highest, 1.05 * highest)),
-    )
-    return canvas.finish()
-
-
-def along_candidates(
-    comparison: Any, coords: Mapping[str, Any] | None, labeller: Any, room: int = 70
-) -> tuple[pd.DataFrame, Array, Axis]:
-    """The table in the order of the horizontal axis, the places along it, and that axis."""
-    table = as_table(comparison)
-    if isinstance(comparison, PriorComparison):
-        table = table.loc[comparison.estimates["prior"].values.tolist()]
-    table = entries(table, coords)
-    if table.index.name == "strength":
-        return table, *logarithmic(
-            table.index.to_numpy(float), "strength of the prior", 4 + room // 25
-        )
-    return table, *categories(entry_names(table, labeller), "", room)
-
-
-def mark_choices(
-    canvas: Canvas, panel: int, comparison: Any, table: pd.DataFrame, x: Array
-) -> None:
-    best = as_table(comparison)["rank"].idxmin()
-    cautious = getattr(comparison, "best_within_se", best)
-    marks = [("best", best, "best", DASHED), ("best_within_se", cautious, "within one SE", DOTTED)]
-    for name, label, words, linestyle in marks[: 1 + (cautious != best)]:
-        if label in table.index:
-            text = canvas.plain(f"{words}: {shortened(label, 16)}")
-            place = x[table.index.get_loc(label)]
-            canvas.add(
-                name, panel, "vline", place, color="B2", width=1.2, linestyle=linestyle, label=text
-            )

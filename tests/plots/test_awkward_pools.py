@@ -1,20 +1,10 @@
 """Pools that a plain curve would misrepresent."""
 
-import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy import stats
 
 import pp_bvd as bvd
-
-matplotlib.use("agg")
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 def axes_of(pool, *args):

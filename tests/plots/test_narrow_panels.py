@@ -11,8 +11,6 @@ import pytest
 
 import pp_bvd as bvd
 
-matplotlib.use("agg")
-
 
 @pytest.fixture(scope="module")
 def model():

@@ -1,7 +1,5 @@
 """Plots of classes, and text that has to fit."""
 
-import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 import pytest
@@ -10,14 +8,6 @@ from linear import data, linear
 from scipy import special
 
 import pp_bvd as bvd
-
-matplotlib.use("agg")
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 def axes_of(collection):

@@ -1,4 +1,3 @@
-import matplotlib
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -12,16 +11,7 @@ from scipy import stats
 
 import pp_bvd as bvd
 
-matplotlib.use("agg")
 MARKUP = r"<b>$\frac$</b>"
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    import matplotlib.pyplot as plt
-
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +35,8 @@ def made():
 
 
 def drawn(collection, visual, panel=0):
-    return collection.viz[visual]["panels"].values[panel]
+    (artists,) = collection.viz[visual].data_vars.values()
+    return artists.squeeze(set(artists.dims) & {"turn"}).values[panel]
 
 
 CALLS = [
@@ -81,7 +72,7 @@ def test_bars_add_up_also_below_zero():
     result = bvd.decompose(bvd.from_predictions(np.zeros(50), "Normal", mu=mu, sigma=0.01))
     assert result.error < 0
     whole, magnified = bvd.plot_decomposition(result, backend="none").viz["plot"].values
-    bars = [each["x"] for each in whole if each["function"] == "fill_between_y"]
+    bars = [np.sort(each["x"]) for each in whole if each["function"] == "fill_between_y"]
     rest = result.bias_plus_noise
     np.testing.assert_allclose(bars, [[rest, 0], [rest, result.error], [result.error, 0]])
     (limits,) = (each["lims"] for each in magnified if each["function"] == "xlim")
@@ -172,21 +163,21 @@ def test_counts_and_atoms():
     counts = bvd.log_pool(bvd.from_predictions([2], "Poisson", mu=[[1.0], [4.0]]))
     steps = drawn(bvd.plot_pool(counts, backend="none"), "log_pool")
     np.testing.assert_allclose(
-        steps["y"][::3], stats.poisson.pmf(np.arange(len(steps["y"]) // 3), 2)
+        steps["y"][::3], stats.poisson.pmf(np.arange(len(steps["y"][::3])), 2)
     )
     with pm.Model() as model:
         pm.Censored("y", pm.Normal.dist(pm.Flat("mu")), 0, None, observed=[0.0])
     pool = bvd.log_pool(trace_of({"mu": np.full((1, 2), 0.5)}), model=model)
     assert (
         f"P = {stats.norm.cdf(-0.5):.2f}"
-        in drawn(bvd.plot_pool(pool, backend="none"), "log_pool")["string"]
+        in drawn(bvd.plot_pool(pool, backend="none"), "log_pool_4")["string"]
     )
 
 
 def test_a_band_along_a_covariate():
     x = np.random.default_rng(0).uniform(size=50)
     pool = bvd.log_pool(bvd.from_predictions(x, "Normal", mu=[x, 3 * x], sigma=1.0))
-    band = drawn(bvd.plot_pool(pool, x, backend="none"), "band")
+    band = drawn(bvd.plot_pool(pool, x, backend="none"), "band_2")
     np.testing.assert_allclose(band["y_top"], 2 * np.sort(x) + stats.norm.ppf(0.75))
 
 
@@ -196,7 +187,7 @@ def test_comparisons_show_their_tables(made):
     np.testing.assert_allclose(points["x"], table["from_variance_diff"])
     path = made["path"]
     tradeoff = bvd.plot_tradeoff(path, backend="none")
-    loss = drawn(tradeoff, "line")
+    loss = drawn(tradeoff, "line")[0]
     assert (
         drawn(tradeoff, "best")["x"]
         == loss["x"][np.argmin(loss["y"])]
