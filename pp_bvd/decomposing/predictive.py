@@ -1,5 +1,6 @@
 """What a pool's members predict, together and one by one. Rows are given by position."""
 
+from dataclasses import fields
 from functools import partial
 
 import numpy as np
@@ -35,9 +36,10 @@ def linear_quantiles(pool: LogPool, rows: Array, q: Array) -> Array:
 def _quantiles(q: Array, block: Block) -> Columns:
     found = np.full((block.n_rows, len(q)), np.nan)
     for part in integrate(block.members, linear=True):
+        # Inner quantiles need only the mass, so the table's other fields stay NaN.
         rule, unknown = part.rule, np.full((len(part.rows), 2), np.nan)
-        moments = unknown[:, 0], unknown[:, 1]
-        table = Tabulated(rule.panels, rule.mass, part.members.family.discrete, *moments, unknown)
+        rest = [unknown] * (len(fields(Tabulated)) - 3)
+        table = Tabulated(rule.panels, rule.mass, part.members.family.discrete, *rest)
         ends = table.quantile(np.tile(q, (len(part.rows), 1)))
         found[part.rows[rule.converged]] = ends[rule.converged]
     return {"quantiles": found}

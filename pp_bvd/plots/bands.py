@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,83 +88,71 @@ def _steps(values: Array) -> xr.DataArray:
 def _some_rows(x: Array) -> list[Array]:
     """Enough of each bin, and its ends. Even steps could keep time with a season."""
     bins, rng = summaries.neighbours(x), np.random.default_rng(0)
+    if not bins:
+        raise ValueError("No row has both a value of `x` and a pool to draw.")
     most = len(x) if len(x) <= _MOST_ROWS else _MOST_ROWS // len(bins)
     return [b[np.union1d([0, len(b) - 1], rng.permutation(len(b))[:most])] for b in bins]
 
 
-def _bands(figure: Figure, pool: LogPool, chosen: Array, x: Array, with_linear: bool) -> None:
-    bins, circular = _some_rows(x), pool.traits.circular
-    order = np.concatenate(bins)
-    x, rows = x[order], chosen[order]
+def _outline(pool: LogPool, rows: Array, with_linear: bool) -> tuple[Array, str, dict[str, Array]]:
+    """The log pool's centre, what that is, and the quantiles of each pool that gets a band."""
     centre, found = pool.outline(rows, np.r_[0.5, _LEVELS])
-    name = "mean direction" if circular else "mean"
-    if not np.isfinite(centre[np.isfinite(found[:, 0])]).all():
+    name = "mean"
+    if pool.traits.circular:
+        centre, name = np.unwrap(centre), "mean direction"
+    elif not np.isfinite(centre).all():
         centre, name = found[:, 0], "median"
-    spreads = [] if pool.traits.of_classes else [found[:, 1:]]
-    if with_linear and spreads:
-        spreads.append(predictive.linear_quantiles(pool, rows, _LEVELS))
-    centre = np.unwrap(centre) if circular else centre
+    quantiles = {} if pool.traits.of_classes else {"log": found[:, 1:]}
+    if quantiles and with_linear:
+        quantiles["linear"] = predictive.linear_quantiles(pool, rows, _LEVELS)
+    return centre, name, quantiles
+
+
+def _bands(figure: Figure, pool: LogPool, chosen: Array, x: Array, with_linear: bool) -> None:
     # Rows whose members share no outcome have no pool.
-    known = np.flatnonzero(np.isfinite(centre))
-    groups, band_x, where = list(known[:, None]), x[known], ""
-    widths = [
-        np.ptp(_edges(each[known], centre[known], circular), axis=1)
-        for each in spreads[:1]
-        if not pool.discrete
-    ]
-    if binned := summaries.has_other_causes(x[known], np.column_stack([centre[known], *widths])):
-        # A band has to hold the rows' outcomes, so it is their mixture's and not an average.
-        groups = [
-            np.intersect1d(each, known)
-            for each in np.split(np.arange(len(x)), np.cumsum(list(map(len, bins))))
-        ]
-        groups, where = [each for each in groups if each.size], " over neighbours"
-        joins = [(x[a[-1]] + x[b[0]]) / 2 for a, b in pairwise(groups)]
-        band_x = np.r_[x[0], np.repeat(joins, 2), x[-1]]
-    middle = summaries.means(groups, np.exp(1j * centre) if circular else centre)
-    middle = np.unwrap(np.angle(middle)) if circular else middle
-    # A curve of angles that leaves at one edge comes back at the other.
-    turns = (
-        np.arange(np.floor(middle.min() / math.tau), np.ceil(middle.max() / math.tau) + 1)
-        if circular
-        else [0]
-    )
-    shift = xr.DataArray(math.tau * np.array(turns), {"turn": turns})
-    edges = [_edges([each[k].ravel() for k in groups], middle, circular) for each in spreads]
-    ends = [_steps(np.repeat(each, 1 + binned, 0)) - shift for each in edges]
-    steps = _steps(band_x)
-    for outer in ends[1:]:
+    bins = _some_rows(np.where(np.isfinite(pool.variances[chosen]), x, np.nan))
+    order, circular = np.concatenate(bins), pool.traits.circular
+    x = x[order]
+    centre, name, quantiles = _outline(pool, chosen[order], with_linear)
+    # The width of a count's band jumps back and forth even where its mean is smooth.
+    curves = [centre]
+    if quantiles and not pool.discrete:
+        curves.append(np.ptp(_edges(quantiles["log"], centre, circular), axis=1))
+    groups, band_x, repeats = list(np.arange(len(x))[:, None]), x, 1
+    if summaries.has_other_causes(x, np.transpose(curves)):
+        # A step has to hold its rows' outcomes, so it is their mixture's and not an average.
+        starts = np.cumsum([len(each) for each in bins])[:-1]
+        groups, name = np.split(np.arange(len(x)), starts), f"{name} over neighbours"
+        joins = (x[starts - 1] + x[starts]) / 2
+        band_x, repeats = np.r_[x[0], np.repeat(joins, 2), x[-1]], 2
+    middle, turns = summaries.means(groups, centre), np.zeros(1)
+    if circular:
+        # A curve that leaves at one edge comes back at the other.
+        middle = np.unwrap(np.angle(summaries.means(groups, np.exp(1j * centre))))
+        turns = np.arange(np.floor(middle.min() / math.tau), np.ceil(middle.max() / math.tau) + 1)
+    shift = xr.DataArray(math.tau * turns, {"turn": turns})
+    ends = {}
+    for kind, values in quantiles.items():
+        edges = _edges([values[each].ravel() for each in groups], middle, circular)
+        ends[kind] = _steps(np.repeat(edges, repeats, 0)) - shift
+    _draw_bands(figure, pool, _steps(band_x), ends)
+    line_x, style = _steps(summaries.means(groups, x)), LOG_POOL | {"label": f"log pool: {name}"}
+    figure.lines("log_pool", line_x, _steps(middle) - shift, "step", **style)
+
+
+def _draw_bands(
+    figure: Figure, pool: LogPool, x: xr.DataArray, ends: dict[str, xr.DataArray]
+) -> None:
+    if "linear" in ends:
+        outer = ends["linear"].isel(interval_end=[0, 3])
         kind = "posterior predictive" if predictive.is_of_posterior(pool) else "predictive"
-        label = f"linear pool ({kind}): 90% band"
-        figure.band(
-            "linear_pool",
-            steps,
-            outer.isel(interval_end=[0, 3]),
-            "step",
-            color=COLORS["linear_pool"],
-            alpha=0.1,
-        )
-        figure.lines(
-            "linear_pool",
-            steps,
-            outer.isel(interval_end=[0, 3]),
-            "step",
-            **LINEAR_POOL | {"label": label, "width": 1.5},
-        )
+        style = LINEAR_POOL | {"label": f"linear pool ({kind}): 90% band", "width": 1.5}
+        figure.band("linear_pool", x, outer, "step", color=style["color"], alpha=0.1)
+        figure.lines("linear_pool", x, outer, "step", **style)
     for share, pair, alpha, seen in _BANDS if ends else ():
-        style = {"color": COLORS["average"], "alpha": alpha, "label": f"log pool: {share}% band"}
-        figure.band(
-            "band",
-            steps,
-            ends[0].isel(interval_end=pair),
-            "step",
-            swatch={"width": 8, "alpha": seen},
-            **style,
-        )
-    style = LOG_POOL | {"label": f"log pool: {name}{where}"}
-    figure.lines(
-        "log_pool", _steps(summaries.means(groups, x)), _steps(middle) - shift, "step", **style
-    )
+        style = {"label": f"log pool: {share}% band", "swatch": {"width": 8, "alpha": seen}}
+        edges = ends["log"].isel(interval_end=pair)
+        figure.band("band", x, edges, "step", color=COLORS["average"], alpha=alpha, **style)
 
 
 def _edges(outcomes: Iterable[Array], centres: Array, circular: bool) -> Array:

@@ -31,7 +31,7 @@ class Figure:
 
     They reach the ``main`` visuals, and the ``other`` ones only through ``aes_by_visuals``.
     Positions are broadcast by name, and NaN is not drawn. A style, or the ``label`` for the
-    legend, may be a labelled array too.
+    legend, may be a labelled array too. ``swatch`` restyles the legend's line.
     """
 
     def __init__(
@@ -228,8 +228,7 @@ class Figure:
     def _cell(self, draw: Callable[..., object], data: xr.DataArray, **style: Any) -> object:
         style = {k: x.item() if isinstance(x, xr.DataArray) else x for k, x in style.items()}
         if label := style.pop("label", ""):
-            entry = {k: style[k] for k in ("color", "linestyle", "width", "alpha") if k in style}
-            entry |= style.pop("swatch", {})
+            entry = {k: x for k, x in style.items() if k in _STROKE} | style.pop("swatch", {})
             if self.backend == "plotly":
                 entry["opacity"] = entry.pop("alpha", 1)
             if self._legend.setdefault(label, entry) != entry:

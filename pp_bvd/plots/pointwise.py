@@ -115,14 +115,14 @@ def plot_pointwise(
     figure.points("label", *labelled, 3.5, color="B1")
     figure.points("point", along, y, color="B2" if against_variance else color)
     figure.points("infinite", at_x.where(infinite), at_y, 8, color="B1", marker=TRIANGLE)
-    if "pareto_k" in found and (high_k := found["pareto_k"] > result.good_k).any():
+    if result.good_k is not None and (high_k := found["pareto_k"] > result.good_k).any():
         title += f"\n◇ Pareto k above {result.good_k:.2f}"
         hollow = {"facecolor": "B0", "edgecolor": "B1", "width": 1.3, "marker": DIAMOND}
         figure.points("high_k", at_x.where(high_k), at_y, 7, **hollow)
     figure.notes("label", *labelled, xr.DataArray(names, dims=ROW), left=u[some] > 0.5)
     if x is not None and len(places) >= _FEWEST_FOR_TREND:
         trend = inputs.stacked([summaries.local_mean(places, each) for each in y.values], terms)
-        figure.lines("trend", *trend, "step", color="B1", width=1.8, label="local mean")
+        figure.lines("trend", trend[0], trend[1], "step", color="B1", width=1.8, label="local mean")
     x_axes = [replace(x_axis, label="")] * (len(y) - 1) + [x_axis]
     return figure.finish([title] + [""] * (len(y) - 1), x_axes, y_axes)
 

@@ -151,7 +151,7 @@ def _titles(point: xr.Dataset, labeller: "BaseLabeller") -> dict[str, str]:
         for cell in np.ndindex(array.shape):
             at = dict(zip(array.dims, cell, strict=True))
             labels = {dim: array.get_index(dim)[k] for dim, k in at.items()}
-            titles.append(shortened(labeller.make_label_flat(name, labels, at), 200))
+            titles.append(shortened(labeller.make_label_flat(str(name), labels, at), 200))
     return dict(zip(parameter_names(point), titles, strict=True))
 
 
