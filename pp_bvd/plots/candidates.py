@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pp_bvd.arguments import listed
 from pp_bvd.comparing.prior_comparison import PriorComparison
-from pp_bvd.io.report import PARTS
+from pp_bvd.comparing.table import PARTS
 from pp_bvd.plots.axes import Axis, categories, logarithmic
 from pp_bvd.plots.figure import Figure
 from pp_bvd.plots.options import Coords, Options, is_trace

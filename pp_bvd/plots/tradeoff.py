@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pp_bvd.comparing.prior_comparison import PriorComparison
-from pp_bvd.io.report import PARTS, number
+from pp_bvd.comparing.table import PARTS
+from pp_bvd.io.report import number
 from pp_bvd.plots.axes import Axis, padded
 from pp_bvd.plots.candidates import Candidates
 from pp_bvd.plots.figure import Figure, between, by_label
