@@ -229,7 +229,7 @@ def _labelled(split: Split, plan: Plan, kind: str, clusters: Array | None) -> De
         evaluate=evaluate,
         ensemble=ensemble.description,
         n_members=ensemble.draws.count,
-        of_posterior=isinstance(ensemble.origin, xr.Dataset),
+        members="refits" if record else "arrays" if ensemble.origin is None else "posterior",
         notes=(*ensemble.notes, *(record.notes if record else ())),
     )
 

@@ -70,8 +70,8 @@ class Decomposition:
         The size of the ensemble.
     notes : tuple of str
         What a reader of the numbers should know.
-    of_posterior : bool
-        Whether the members are the draws of one posterior.
+    members : str
+        "posterior" for the draws of one, "refits", or "arrays", which may be either.
     """
 
     pointwise: xr.Dataset
@@ -84,7 +84,7 @@ class Decomposition:
     ensemble: str
     n_members: int
     notes: tuple[str, ...] = ()
-    of_posterior: bool = False
+    members: str = "arrays"
 
     def _total(self, term: str) -> float | None:
         return float(self.pointwise[term].sum()) if term in self.pointwise else None
@@ -125,10 +125,10 @@ class Decomposition:
     def effective_parameters(self) -> float | None:
         """Twice the variance of the log loss. In a flat-prior regression, the sum of hat values.
 
-        None where that would mislead: for other members than a posterior's draws, on new rows,
-        and where its Monte Carlo error is over half of it.
+        None where that would mislead: for refits, on new rows, and where its
+        Monte Carlo error is over half of it.
         """
-        counts = self.of_posterior and self.kind == "log" and self.evaluate != "new_data"
+        counts = self.members != "refits" and self.kind == "log" and self.evaluate != "new_data"
         variance = self.variance
         if not counts or variance is None or not self.mcse["variance"] <= variance / 2:
             return None
@@ -172,9 +172,7 @@ class Decomposition:
         dataset = storable(self.pointwise.copy(deep=True))
         dataset.attrs |= {name: getattr(self, name) for name in _STORED}
         dataset.attrs |= {n: json.dumps(getattr(self, n)) for n in ("se", "mcse", "notes")}
-        return dataset.assign_attrs(
-            format_version=FORMAT_VERSION, of_posterior=int(self.of_posterior)
-        )
+        return dataset.assign_attrs(format_version=FORMAT_VERSION, members=self.members)
 
     @classmethod
     def from_trace(cls, trace: TraceLike) -> Self:
@@ -196,9 +194,15 @@ class Decomposition:
         se, mcse, notes = (json.loads(attrs[name]) for name in ("se", "mcse", "notes"))
         named = {name: np.asarray(attrs[name]).item() for name in _STORED}
         # Version 1 says it only in words.
-        of_posterior = attrs.get("of_posterior", "posterior draw" in named["ensemble"])
+        words = named["ensemble"]
+        kind = "refits" if "refit" in words else "posterior" if "posterior" in words else "arrays"
         return cls(
-            pointwise, se, mcse, notes=tuple(notes), of_posterior=bool(of_posterior), **named
+            pointwise,
+            se,
+            mcse,
+            notes=tuple(notes),
+            members=str(attrs.get("members", kind)),
+            **named,
         )
 
     def __repr__(self) -> str:
@@ -219,7 +223,7 @@ def _report(result: Decomposition) -> Report:
         f"{EVALUATIONS[result.evaluate]}, in {UNITS.get(result.kind, 'nats')}.",
         table,
     ]
-    if result.effective_parameters is not None:
+    if result.effective_parameters is not None and result.members == "posterior":
         parts.append(
             f"Effective number of parameters (2 x variance): {number(result.effective_parameters)}"
         )

@@ -94,6 +94,8 @@ class _Swap:
         op, output = core_op(node), node.outputs[0]
         if all(isinstance(each, Constant) for each in inputs) and all(map(is_dense, node.outputs)):
             return [constant(each) for each in perform(node, [x.data for x in inputs])]
+        if isinstance(getattr(node.op, "scalar_op", None), ps.Second):
+            return NumPyOp(_second, 0).like([output], *inputs)
         # What PyTensor builds to vectorize an op, such as a shape, has no batch axes.
         if getattr(output, "ndim", 0) < self._n_batch or "int" in getattr(output, "dtype", "int"):
             return None
@@ -143,8 +145,6 @@ class _Swap:
             return self._call(partial(np.ndarray.astype, dtype=output.dtype), output, *inputs)
         if isinstance(op, ps.Identity):
             return inputs
-        if isinstance(op, ps.Second):
-            return self._call(_second, output, *inputs)
         if isinstance(op, ps.LogicalComparison | ps.AND | ps.OR) and len(inputs) == 2:
             return self._call(_nfunc(op), output, *inputs) if op.nfunc_spec else None
         if output.dtype != "float64" or len(node.outputs) > 1:

@@ -1,8 +1,8 @@
-"""Mend PyMC 5's von Mises density, which overflows."""
+"""Mend densities that overflow or saturate, where PyTensor's own rewrites may miss them."""
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 
 # The Bessel function overflows at 713. From here on, its series in 1 / x is exact to rounding.
@@ -24,5 +24,19 @@ def _log_bessel(_: object, node: Apply) -> list[Variable] | None:
     return [pt.switch(small, pt.log(pt.i0(near)), large)]
 
 
-# One pass, since the result holds the pattern again.
-FINITE_BESSEL = in2out(_log_bessel, ignore_newtrees=True)
+@node_rewriter([pt.log1p])
+def _log_of_the_other_class(_: object, node: Apply) -> list[Variable] | None:
+    """``log1p(-1 * sigmoid(x))``, whose gradient is 0 / 0 once the sigmoid rounds to one."""
+    product = node.inputs[0].owner
+    if not product or product.op != pt.mul or len(product.inputs) != 2:
+        return None
+    sign, p = product.inputs
+    is_minus = isinstance(sign, Constant) and (sign.data == -1).all()
+    if not is_minus or not p.owner or p.owner.op != pt.sigmoid:
+        return None
+    stable = -pt.softplus(p.owner.inputs[0])
+    return [stable] if node.outputs[0].type.is_super(stable.type) else None
+
+
+# One pass, since the Bessel function's result holds its pattern again.
+FINITE_TAILS = in2out(_log_of_the_other_class, _log_bessel, ignore_newtrees=True)

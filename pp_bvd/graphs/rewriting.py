@@ -21,7 +21,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
 from pp_bvd.arrays import Axes
-from pp_bvd.graphs.precision import FINITE_BESSEL
+from pp_bvd.graphs.precision import FINITE_TAILS
 
 # From a node and its rewritten inputs, its new outputs. None keeps the op.
 Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
@@ -86,7 +86,7 @@ def rewritten(graphs: Sequence[Variable], *stages: str) -> list[Variable]:
     """Copies on the same inputs, after some of PyTensor's own stages."""
     # On PyMC 5, this rewrite never settles on the gradient of a TruncatedNormal.
     endless = ["local_zero_div"]
-    last = FINITE_BESSEL if "stabilize" in stages else None
+    last = FINITE_TAILS if "stabilize" in stages else None
     copies = clone_replace(list(graphs))
     return list(rewrite_graph(copies, include=stages, custom_rewrite=last, exclude=endless))
 

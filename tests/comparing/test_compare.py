@@ -4,8 +4,8 @@ import arviz_stats
 import numpy as np
 import pymc as pm
 import pytest
-from helpers import normal_variance, trace_of, with_log_likelihood
-from linear import counts_of, data, linear
+from helpers import trace_of, with_log_likelihood
+from linear import data, linear
 
 import pp_bvd as bvd
 
@@ -42,10 +42,12 @@ def test_on_posteriors_it_is_arviz_compare(fits):
     dse = theirs["dse"].astype(float)
     assert (table["loss_dse"][1:] > dse[1:]).all()
     np.testing.assert_allclose(table["loss_dse"], dse, rtol=0.02)
-    # Twice the variance is the number of coefficients.
-    np.testing.assert_allclose(
-        table["from_variance"], [int(n[0]) / 2 for n in table.index], rtol=0.08
-    )
+    # The fit's variance is the sandwich, with each residual corrected for its leverage.
+    x, y = data(100, 6, beta=[1, -0.5, 0, 0, 0, 0])
+    for name, variance in table["from_variance"].items():
+        hat = x[:, : int(name[0])] @ np.linalg.pinv(x[:, : int(name[0])])
+        residuals, leverage = (y - 0.5) - hat @ (y - 0.5), np.diag(hat)
+        assert variance == pytest.approx(leverage / (1 - leverage) @ residuals**2 / 2, rel=0.12)
     with_models = bvd.compare(traces, {name: model for name, (model, _) in fits.items()})
     np.testing.assert_allclose(with_models, table, rtol=1e-5)
 
@@ -59,32 +61,33 @@ def test_rows_are_paired_by_label():
     np.testing.assert_allclose(bvd.compare({"a": first, "b": shuffled}), expected, rtol=1e-5)
 
 
+def ridge_left_out(x, y, scale):
+    """Each row's prediction by the mode of all others."""
+    design = np.c_[np.ones(len(y)), x]
+    penalty = np.diag([0] + [scale**-2] * x.shape[1])
+    hat = design @ np.linalg.solve(design.T @ design + penalty, design.T)
+    return y - (y - hat @ y) / (1 - np.diag(hat))
+
+
 def test_resampled_refits_by_hand():
     x, y = data()
-    models = {"weak": linear(x, y, scale=9), "strong": linear(x, y, scale=0.1)}
-    refits = {name: bvd.refit(model, 100, random_seed=0) for name, model in models.items()}
-    table, unseen = bvd.compare(refits, models), counts_of(models["weak"], 100, 0) == 0
-    for name, each in refits.items():
-        mu = each.posterior["a"].values.T + each.posterior["beta"].values[0] @ x.T
-        pooled = (mu * unseen).sum(0) / unseen.sum(0)
-        assert table.loc[name, "loss"] == pytest.approx(
-            (np.square(y - pooled) + np.log(2 * np.pi)).sum() / 2
-        )
-        assert table.loc[name, "from_variance"] == pytest.approx(normal_variance(mu, 1.0).sum())
+    scales = {"weak": 9, "strong": 0.1}
+    models = {name: linear(x, y, scale=scale) for name, scale in scales.items()}
+    refits = {name: bvd.refit(model, 20, random_seed=0) for name, model in models.items()}
+    table = bvd.compare(refits, models)
+    for name, scale in scales.items():
+        expected = (np.square(y - ridge_left_out(x, y, scale)) + np.log(2 * np.pi)).sum() / 2
+        assert table.loc[name, "loss"] == pytest.approx(expected)
     assert list(table.index) == ["weak", "strong"]
-    assert (
-        table.loc["strong", "from_variance_diff"]
-        < 0
-        < table.loc["strong", "from_bias_and_noise_diff"]
-    )
+    strong = table.loc["strong"]
+    assert strong["from_variance_diff"] < 0 < strong["from_bias_and_noise_diff"]
 
 
-def test_monte_carlo_error_is_paired_only_on_shared_resamples():
+def test_the_seed_of_the_resamples_does_not_move_the_loss():
     model = linear(*data())
-    first, again, other = (bvd.refit(model, 50, random_seed=seed) for seed in (0, 0, 1))
-    assert bvd.compare({"a": first, "b": again}, model)["loss_dse"].max() == 0
-    alone = bvd.decompose(first, model=model).mcse["bias_plus_noise"]
-    assert bvd.compare({"a": first, "b": other}, model)["loss_dse"].max() > alone
+    first, other = (bvd.refit(model, 20, random_seed=seed) for seed in (0, 1))
+    table = bvd.compare({"a": first, "b": other}, model)
+    assert table["loss_diff"].max() == pytest.approx(0, abs=1e-6)
 
 
 def test_paired_errors_cover():
@@ -112,9 +115,8 @@ def test_simulated_refits_are_scored_under_their_truth():
     x, truth = data()[0], {"a": 0.0, "beta": [1, -0.5, 0, 0]}
     models = {("scale", s): linear(x, np.zeros(60), scale=s) for s in (1, 0.01)}
     refits = {k: bvd.refit(m, 400, simulate_from=truth, random_seed=0) for k, m in models.items()}
-    with pytest.raises(ValueError, match="truth="):
-        bvd.compare(refits, models)
     table = bvd.compare(refits, models, truth=truth)
+    np.testing.assert_allclose(bvd.compare(refits, models), table)
     assert table.index[0] == "('scale', 1)"
     assert table["from_variance"].iloc[0] == pytest.approx(2.5, rel=0.1)
     assert table["bias"].iloc[1] == pytest.approx(np.var(x @ truth["beta"]) * 30, rel=0.03)
@@ -122,11 +124,8 @@ def test_simulated_refits_are_scored_under_their_truth():
 
 def test_folds_of_the_models_own_rows_are_held_out():
     x, y = data(80, 30, beta=np.zeros(30))
-    folds = [
-        {"x": x[keep], "target": y[keep]} for keep in np.arange(80) % 10 != np.arange(10)[:, None]
-    ]
     models = {"wide": linear(x, y, scale=9), "tight": linear(x, y, scale=0.01)}
-    refits = {name: bvd.refit(model, datasets=folds) for name, model in models.items()}
+    refits = {name: bvd.refit(model, folds=np.arange(80) % 10) for name, model in models.items()}
     table, draws = bvd.compare(refits, models), refits["wide"].posterior.isel(chain=0)
     own = np.arange(80) % 10
     mu = draws["a"].values[own] + np.vecdot(draws["beta"].values[own], x)

@@ -226,8 +226,8 @@ def test_a_path_of_posteriors():
         (lambda m: bvd.shrinkage_path(m, "betta"), "Did you mean 'beta'"),
         (lambda m: bvd.shrinkage_path(m, "beta", [1, -1]), "negative"),
         (lambda m: bvd.shrinkage_path(m, "a"), "flat at every strength"),
-        (lambda m: bvd.shrinkage_path(grouped()[0], "z", [1, 2]), "learned.*compare_priors"),
-        (lambda m: bvd.shrinkage_path(grouped(True)[0], "effect", [1]), "learned.*compare_priors"),
+        (lambda m: bvd.shrinkage_path(grouped()[0], "z", [1, 2]), "learned.*values"),
+        (lambda m: bvd.shrinkage_path(grouped(True)[0], "effect", [1]), "learned.*values"),
         (lambda m: bvd.shrinkage_path(m, "beta", seed=1), "'seed' is not an option"),
         (lambda m: bvd.compare_priors(m, {"p": {"Beta": pm.Flat.dist()}}), "In 'p'.*Did you mean"),
         (lambda m: bvd.compare_priors(m, {"p": {"beta": pm.Normal.dist(np.ones(3))}}), "shape"),
@@ -250,3 +250,25 @@ def test_mistakes_are_caught_before_any_fitting(call, message, monkeypatch):
     monkeypatch.delattr(Job, "run")
     with pytest.raises((ValueError, TypeError), match=message):
         call(linear(*data(), sigma=None))
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_learned_scale_is_held_at_each_value(centred):
+    model, group, y = grouped(centred)
+    path = bvd.shrinkage_path(model, "tau", values=[0.05, 0.8, 20], n=10, random_seed=0)
+    sums = np.bincount(group, y)
+    for tau in path.table.index:
+        np.testing.assert_allclose(
+            path.estimates["effect"].sel(prior=tau), sums / (6 + tau**-2), 1e-4
+        )
+        others = (sums[group] - y) / (5 + tau**-2)
+        expected = (np.square(y - others) + np.log(2 * np.pi)).sum() / 2
+        assert path.table.loc[tau, "loss"] == pytest.approx(expected, 1e-5)
+    assert path.best == 0.8 and "edge" not in repr(path)
+    found = bvd.shrinkage_path(model, "effect" if centred else "z", n=10, random_seed=0)
+    assert 0.3 < found.best < 2 and found.table["shrinkage"].max() > 0.9
+
+
+def test_a_best_value_at_the_edge_is_pointed_out():
+    path = bvd.shrinkage_path(linear(*data()), "beta", [100, 1000], 5, random_seed=0)
+    assert path.best == 100 and "edge of the grid" in repr(path)

@@ -52,7 +52,7 @@ def test_the_zero_one_variance_is_mlxtend_s():
 
 
 @pytest.mark.parametrize(
-    "name", ["CensoredWeibull", "TruncatedPoisson", "HurdleLogNormal", "VonMises", "LogLogistic"]
+    "name", ["CensoredWeibull", "TruncatedPoisson", "HurdleLogNormal", "LogLogistic"]
 )
 def test_means_without_a_formula_are_integrated(name):
     entry, x = CATALOGUE[name], np.array([1.2])

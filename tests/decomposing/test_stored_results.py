@@ -119,7 +119,7 @@ def test_version_1_predictions_open_whole():
 
 def test_a_newer_or_absent_group_is_refused():
     trace = xr.load_datatree(STORED / "result_v1.nc")
-    trace["bias_variance"].attrs["format_version"] = 2
+    trace["bias_variance"].attrs["format_version"] = 99
     with pytest.raises(ValueError, match="Upgrade pp_bvd"):
         bvd.Decomposition.from_trace(trace)
     del trace["bias_variance"]
