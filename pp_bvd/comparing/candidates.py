@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,7 @@ from pp_bvd.sources.truth import true_likelihood
 from pp_bvd.workers import fast_arithmetic
 
 _DRAWS_FOR_TRAINING_LOSS = 400
+Name = TypeVar("Name", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def compare_candidates(
     return job_for(list(problems.values()), options, source).run(work)
 
 
-def by_training_loss(scored: Mapping[Hashable, Candidate]) -> list[Hashable]:
+def by_training_loss(scored: Mapping[Name, Candidate]) -> list[Name]:
     """Weakest first. Names give no order, but a stronger prior fits the training rows worse."""
     return sorted(
         scored, key=lambda name: (scored[name].training_loss, -scored[name].loss.variance.total)
@@ -189,7 +191,7 @@ class Scorer:
         ]
         nothing = [None] * len(strengths)
         spread = run.refit(model, design, strengths) if design else nothing
-        on_folds = nothing
+        on_folds: Sequence[Fits | FitError | None] = nothing
         if options.folds is not None and self.test.new_data is None:
             on_folds = run.refit(model, run.design, strengths, "folds")
         full = (
@@ -201,7 +203,8 @@ class Scorer:
             if failures := [each for each in results if isinstance(each, FitError)]:
                 yield failures[0]
             else:
-                yield self._scored(fitter, strength, requests, *results)
+                fits = cast(tuple[Fits | None, Fits | None, LeftOut | None], results)
+                yield self._scored(fitter, strength, requests, *fits)
 
     def _scored(
         self,
@@ -232,7 +235,8 @@ class Scorer:
             training_loss = float(
                 density.training_loss(theta, fitter.reference_data, strength).mean()
             )
-        coefficients = Coefficients.of(density, full and full.fit, refits, full and full.jackknife)
+        fit, jackknife = (full.fit, full.jackknife) if full else (None, None)
+        coefficients = Coefficients.of(density, fit, refits, jackknife)
         notes = [
             *density.problem.notes,
             *loss.notes,
@@ -263,19 +267,22 @@ class Scorer:
 
     def comparison(
         self,
-        scored: Mapping[Hashable, Candidate],
-        weakest_first: Sequence[Hashable],
+        scored: Mapping[Name, Candidate],
+        weakest_first: Sequence[Name],
         variables: Sequence[str],
         index: str,
         notes: Sequence[str] = (),
     ) -> PriorComparison:
         """``index`` is "prior" for named candidates, and otherwise the setting of a path."""
-        options, losses = self.run.job.options, {name: each.loss for name, each in scored.items()}
+        options = self.run.job.options
+        losses: dict[Hashable, Loss] = {name: each.loss for name, each in scored.items()}
         table = ranked(losses)
         best, words = table.index[0], verdict(table, losses) if index == "prior" else ""
         close = table.index[(table["loss_diff"] <= table["loss_dse"]) | (table.index == best)]
         table = (table if index == "prior" else table.sort_index()).rename_axis(index)
-        fits = {name: scored[name].coefficients for name in weakest_first}
+        fits: dict[Hashable, Coefficients] = {
+            name: scored[name].coefficients for name in weakest_first
+        }
         truth = options.simulate_from if self.test.truth is None else self.test.truth
         found = Shrinkage(fits, list(dict.fromkeys(variables)))
         coefficients, table["shrinkage"] = found.tables(truth if isinstance(truth, Mapping) else {})

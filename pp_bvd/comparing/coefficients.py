@@ -169,7 +169,8 @@ def _entries_match(first: Coefficients, second: Coefficients) -> bool:
             ).reshape(-1, 1)
         )
     pairs = ((small.density, theta[:, None]), (large.density, np.vstack(padded)))
-    return bool(np.isclose(*(x.training_loss(at, x.own_data())[0] for x, at in pairs), 1e-6))
+    own, nested = (x.training_loss(at, x.own_data())[0] for x, at in pairs)
+    return bool(np.isclose(own, nested, 1e-6))
 
 
 def _truth_if_it_fits(estimate: xr.DataArray, value: object) -> Array:

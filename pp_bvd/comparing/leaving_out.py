@@ -150,10 +150,7 @@ def _with_groups(units: Units, entry: Entry, groups: Array) -> Units:
     if len(units.lengths) > 1 or (clusters[lines] != groups).any():
         raise ValueError("Refits leave out whole rows of one set, and `groups` cuts across those.")
     grouped = replace(units, name="groups", clusters=codes_of("groups", clusters))
-    if (
-        entry.record
-        and entry.record.has_folds
-        and not np.array_equal(grouped.clusters, units.clusters)
-    ):  # type: ignore[arg-type]
+    folds = entry.record is not None and entry.record.has_folds
+    if folds and not np.array_equal(np.asarray(grouped.clusters), np.asarray(units.clusters)):
         raise ValueError("These folds did not hold out those groups. Pass `groups=` to `refit`.")
     return grouped

@@ -1,7 +1,7 @@
 """Follow a model along the strength of a prior, or along the value of a scale."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
@@ -83,7 +83,7 @@ def follow_path(
 
 def _along(
     scorer: Scorer, settings: list[float], tolerant: bool
-) -> tuple[dict[Hashable, Candidate], list[FitError]]:
+) -> tuple[dict[float, Candidate], list[FitError]]:
     """Each setting that has fits, up to the first that has none, and why the others have none."""
     (fitter,), feasible, errors = scorer.run.fitters, [], []
     for setting in settings:
@@ -93,7 +93,7 @@ def _along(
             errors.append((setting, error))
             break
         feasible.append(setting)
-    scored: dict[Hashable, Candidate] = {}
+    scored: dict[float, Candidate] = {}
     if feasible:
         scorer.claim(feasible)
         results = zip(feasible, scorer(0, feasible), strict=True)

@@ -134,7 +134,7 @@ def decompose(
     plan = Plan.of(ensemble, evaluate, Workers(executor, progressbar), true, new_data is not None)
     codes = groups_of(groups, [plan.ensemble], None if new_data is not None else request.view)
     if plan.weighting.name == "loo":
-        refitter = request.view and Refitter(request.view, plan.workers, request.seed)
+        refitter = Refitter(request.view, plan.workers, request.seed) if request.view else None
         plan, split = leave_out(plan, kind, codes, refitter)
     else:
         split = split_loss(plan, kind)

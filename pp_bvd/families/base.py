@@ -19,12 +19,15 @@ _DRAWN = 16
 # SciPy has no public type for its frozen distributions.
 Frozen = Any
 
+# Each set of keywords that a family takes.
+Signatures = tuple[tuple[str, ...], ...]
+
 
 class Named(Family):
     """A family that is scored without PyMC, and takes PyMC's keywords."""
 
     # The sets of keywords that define it, and the core dimensions of those that are not scalar.
-    signatures: tuple[tuple[str, ...], ...]
+    signatures: Signatures
     core_ndims: ClassVar[dict[str, int]] = {}
     # Whether a regression of this family, with its usual link, has a concave log-likelihood.
     is_concave = False

@@ -9,7 +9,7 @@ from scipy import special, stats
 from pp_bvd.arrays import Array, Params, kernels
 from pp_bvd.arrays.averages import average, differs, heaviest, of_members, uniform
 from pp_bvd.arrays.special import intensity_divergence, times
-from pp_bvd.families.base import ClosedForm, Frozen, Natural, logit_from, within
+from pp_bvd.families.base import ClosedForm, Frozen, Natural, Signatures, logit_from, within
 from pp_bvd.families.counts import is_count
 from pp_bvd.integrate.members import Landmarks
 
@@ -18,7 +18,7 @@ class Categorical(ClosedForm):
     """Parameter: the log probability of each class."""
 
     discrete = of_classes = True
-    signatures = (("p",), ("logit_p",))
+    signatures: Signatures = (("p",), ("logit_p",))
     core_ndims: ClassVar = {"p": 1, "logit_p": 1}
 
     def parametrize(self, given: dict[str, Array]) -> Params:
@@ -72,7 +72,7 @@ class OrderedLogistic(Categorical):
     """Classes between cutpoints. Differences of probabilities are taken in logs."""
 
     ordered = True
-    signatures = (("eta", "cutpoints"),)
+    signatures: Signatures = (("eta", "cutpoints"),)
     core_ndims: ClassVar = {"cutpoints": 1}
 
     def parametrize(self, given: dict[str, Array]) -> Params:
@@ -147,7 +147,7 @@ class Binomial(Natural):
     """Parameters: the logit, and the number of trials."""
 
     discrete = True
-    signatures = (("n", "p"), ("n", "logit_p"))
+    signatures: Signatures = (("n", "p"), ("n", "logit_p"))
 
     def parametrize(self, given: dict[str, Array]) -> Params:
         return [logit_from(given), given["n"]]

@@ -9,7 +9,7 @@ from pp_bvd.arrays import Array, Params, kernels
 from pp_bvd.arrays.averages import average
 from pp_bvd.arrays.factored import Factored, Product
 from pp_bvd.arrays.special import HALF_LOG_2PI, gap, ratio_gap, shape_divergence, stirling_rest
-from pp_bvd.families.base import ClosedForm, Frozen, averaged, log_from, within
+from pp_bvd.families.base import ClosedForm, Frozen, Signatures, averaged, log_from, within
 from pp_bvd.families.family import Pooled
 from pp_bvd.integrate.members import Landmarks
 
@@ -19,7 +19,7 @@ _REST_OF_ONE = stirling_rest(np.ones((1, 1, 1)))
 class Gamma(ClosedForm):
     """Parameters: the shape, the log of rate over shape, and ``stirling_rest`` of the shape."""
 
-    signatures = (("alpha", "beta"), ("mu", "sigma"))
+    signatures: Signatures = (("alpha", "beta"), ("mu", "sigma"))
 
     def prepare(self, keyword: str, value: Array) -> dict[str, Array]:
         return {keyword: value} | ({"rest": stirling_rest(value)} if keyword == "alpha" else {})
@@ -135,7 +135,7 @@ class Dirichlet(ClosedForm):
     """Parameters: the concentrations and their sum, then ``stirling_rest`` of each."""
 
     event_ndim = 1
-    signatures = (("a",),)
+    signatures: Signatures = (("a",),)
     core_ndims: ClassVar = {"a": 1}
 
     def parametrize(self, given: dict[str, Array]) -> Params:

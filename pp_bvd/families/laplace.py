@@ -7,7 +7,7 @@ import numpy as np
 
 from pp_bvd.arrays import Array, Params
 from pp_bvd.arrays.averages import average, count_rows
-from pp_bvd.families.base import Summed
+from pp_bvd.families.base import Signatures, Summed
 from pp_bvd.families.family import BlockSize
 from pp_bvd.integrate.members import Landmarks
 
@@ -15,7 +15,7 @@ from pp_bvd.integrate.members import Landmarks
 class Laplace(Summed):
     """Parameters: the centre, the rates of decay below and above it, and the log density there."""
 
-    signatures = (("mu", "b"),)
+    signatures: Signatures = (("mu", "b"),)
     block = BlockSize(2**17, 256)
 
     def parametrize(self, given: dict[str, Array]) -> Params:

@@ -10,7 +10,7 @@ from pp_bvd.arrays import Array, Params, kernels
 from pp_bvd.arrays.averages import average, heaviest, of_members, uniform
 from pp_bvd.arrays.factored import Factored, Product, separable
 from pp_bvd.arrays.special import HALF_LOG_2PI, gap
-from pp_bvd.families.base import ClosedForm, Frozen, averaged, within
+from pp_bvd.families.base import ClosedForm, Frozen, Signatures, averaged, within
 from pp_bvd.families.family import BlockSize, Pooled
 from pp_bvd.integrate.members import Landmarks
 
@@ -23,7 +23,7 @@ class Normal(ClosedForm):
 
     # Its arithmetic is so cheap that the interpreter would weigh on smaller blocks.
     block = BlockSize(2**19, 2**16)
-    signatures = (("mu", "sigma"), ("mu", "tau"))
+    signatures: Signatures = (("mu", "sigma"), ("mu", "tau"))
     is_concave = True
 
     def prepare(self, keyword: str, value: Array) -> dict[str, Array]:

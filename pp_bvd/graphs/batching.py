@@ -34,7 +34,7 @@ def _vectorized(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | Non
     if any(isinstance(var.type, pts.SparseTensorType) for var in node.outputs):
         raise NotImplementedError("a sparse matrix has no batch axes")
     if isinstance(node.op, pts.StructuredDot) and not extra[0]:
-        return [_sparse_product(*inputs, node.outputs[0])]
+        return [_sparse_product(inputs[0], inputs[1], node.outputs[0])]
     if isinstance(node.op, Shape | Shape_i):
         # PyTensor would read it off the graph without batch axes.
         own = inputs[0].shape[n_batch:]

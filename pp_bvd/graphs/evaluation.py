@@ -51,7 +51,9 @@ def perform(node: Apply, values: Sequence[object]) -> list[Array]:
         own = scan_in(node.op, PYTHON).make_node(*node.inputs)
     else:
         own = Apply(node.op, node.inputs, [var.type() for var in node.outputs])
-    cells = {var: [value] for var, value in zip(own.inputs, values, strict=True)}
+    cells: dict[Variable, list[Any]] = {
+        var: [value] for var, value in zip(own.inputs, values, strict=True)
+    }
     cells |= {var: [None] for var in own.outputs}
     own.op.make_thunk(own, cells, {var: [False] for var in cells}, [], impl="py")()
     return [cells[var][0] for var in own.outputs]

@@ -346,7 +346,7 @@ def _with_lazy_switches(
             )
         kind = node.outputs[0].type
         varying = tuple(not one for one in kind.broadcastable[:n_batch])
-        switch = _Branches(*branches, kind.shape[n_batch:], n_batch, varying)
+        switch = _Branches(branches[0], branches[1], kind.shape[n_batch:], n_batch, varying)
         return NumPyOp(switch, n_batch).like(
             node.outputs, given[0], *(new.get(x, x) for x in needs)
         )

@@ -41,8 +41,7 @@ from pp_bvd.graphs.rewriting import (
 )
 
 # Ops that only move the entries of their first input.
-_MOVES = (Subtensor, Reshape, Alloc, ExtractDiag, Repeat, Split)
-_MOVES += (JoinDims, SplitDims, *GATHERS)
+_MOVES = (Subtensor, Reshape, Alloc, ExtractDiag, Repeat, Split, JoinDims, SplitDims, *GATHERS)
 # These stay beside the density, whose logarithm undoes them.
 _LINKS = ps.Sigmoid | ps.Exp | Softmax
 _FIRST = np.zeros(1, int)

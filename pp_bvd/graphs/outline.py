@@ -44,7 +44,8 @@ def outline(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> Outline:
         var: ("input", k, getattr(var.type, "shape", ())) for k, var in enumerate(inputs)
     }
     steps: list[Hashable] = []
-    numbers, inner = [], []
+    numbers: list[Variable] = []
+    inner = []
     for node in toposort(outputs, blockers=inputs):
         for var in node.inputs:
             if var in places:

@@ -84,7 +84,8 @@ class Staged:
                 "Thin the trace first: trace.sel(draw=slice(None, None, 10))."
             )
         draws = [inputs[var].whole()[..., None, None, :] for var in self._needed]
-        step, values = max(1, _CHUNK_CELLS // self._hoisted.width), []
+        step = max(1, _CHUNK_CELLS // self._hoisted.width)
+        values: list[Array] = []
         for start in range(0, n_members if self._computed else 0, step):
             members = slice(start, start + step)
             chunks = self._hoisted(*(x[..., members] if x.shape[-1] > 1 else x for x in draws))

@@ -47,21 +47,19 @@ def _open(name: str | os.PathLike[str]) -> xr.DataTree:
             f"{name} does not exist, and is not a trace that ArviZ bundles "
             f"({', '.join(LOCAL_DATASETS)})."
         )
-    if path.suffix.lower() == ".csv":
-        raise ValueError(
-            f"{name} is a CSV file. If CmdStan wrote it, convert all its chains and add the "
-            f"outcomes: arviz_base.from_cmdstanpy(cmdstanpy.from_csv({str(path.parent)!r}), "
-            'log_likelihood="log_lik", observed_data={"y": y}).to_netcdf("trace.nc").'
-        )
     engine = "zarr" if path.is_dir() else "h5netcdf"
     try:
         tree = xr.open_datatree(path, engine=engine, cache=False)
     except (OSError, ValueError, KeyError) as error:
         kind = "Zarr store" if path.is_dir() else "NetCDF-4 file"
-        raise ValueError(
-            f"{name} is truncated or is not a {kind} ({error}). "
-            "Save the trace again, with `to_netcdf` or `to_zarr`."
-        ) from error
+        advice = "Save the trace again, with `to_netcdf` or `to_zarr`."
+        if path.suffix.lower() == ".csv":
+            advice = (
+                "If CmdStan wrote it, convert all its chains and add the outcomes: "
+                f"arviz_base.from_cmdstanpy(cmdstanpy.from_csv({str(path.parent)!r}), "
+                'log_likelihood="log_lik", observed_data={"y": y}).to_netcdf("trace.nc").'
+            )
+        raise ValueError(f"{name} is truncated or is not a {kind} ({error}). {advice}") from error
     if not any(each in tree.children for each in _GROUPS):
         raise ValueError(f"{name} is not a trace: it has no `posterior` or `log_likelihood` group.")
     return tree

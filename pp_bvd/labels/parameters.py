@@ -15,7 +15,9 @@ def unwrapped(dataset: xr.Dataset, dims: Sequence[Hashable]) -> xr.Dataset:
     angles = {}
     for name, x in dataset.data_vars.items():
         if x.attrs.get(CIRCULAR):
-            centre = np.arctan2(np.sin(x).mean(dims), np.cos(x).mean(dims))
+            centre = np.arctan2(
+                *(xr.apply_ufunc(f, x, dask="allowed").mean(dims) for f in (np.sin, np.cos))
+            )
             angles[name] = x.copy(
                 data=(centre + (x - centre + np.pi) % (2 * np.pi) - np.pi).transpose(*x.dims).values
             )

@@ -31,8 +31,9 @@ class Table:
                 rest = [each.at(axis, labels) for each in rest]
             values = np.stack([each.values for each in (first, *rest)])
             return cls(name, values, (None, *first.labels), (None, *first.dims))
-        values = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else value
-        values = np.asarray(values)
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            value = value.astype(float).filled(np.nan)
+        values = np.asarray(value)
         nothing = (None,) * values.ndim
         if isinstance(value, xr.DataArray):
             return cls(name, values, tuple(map(value.indexes.get, value.dims)), value.dims)

@@ -29,7 +29,7 @@ _CORE_NDIMS: dict[str, tuple[int, dict[str, int]]] = {
 _WRAPPERS = ("Censored", "Truncated", "Mixture", "CustomDist")
 
 
-def find_class(name: str) -> type:
+def find_class(name: str) -> type[pm.Distribution]:
     classes = {
         key: value
         for key, value in vars(pm.distributions).items()

@@ -81,7 +81,7 @@ def indices(view: ModelView, outcome: Outcome) -> dict[str, Array]:
     if view.bambi:
         frame = view.bambi.data[bambi_models.fitted_rows(view.bambi)]
         return {name: frame[name].to_numpy() for name in bambi_models.grouping_columns(view.bambi)}
-    found = {}
+    found: dict[str, Array] = {}
     for node in toposort(outcome.rv.owner.inputs, blockers=view.graph.basic_RVs):
         picked = node.inputs[0] if isinstance(node.op, GATHERS) else None
         index = [x for x in node.inputs[1:] if is_dense(x) and x.ndim == 1 and "int" in x.dtype]

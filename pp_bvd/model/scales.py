@@ -23,8 +23,8 @@ from pp_bvd.arrays import Array, Axes
 from pp_bvd.graphs.batched import Batched
 from pp_bvd.graphs.rewriting import GATHERS, SCATTERS, core_op, is_float, made_by, size_of
 
-_SUMS = (ps.Add, ps.Sub, ps.Neg, ps.Cast, ps.Second, Sum, Join, MakeVector, IncSubtensor, *SCATTERS)
-_SUMS += (DimShuffle, Subtensor, Reshape, Alloc, *GATHERS)
+_ADDS = (ps.Add, ps.Sub, ps.Neg, ps.Cast, ps.Second, Sum, Join, MakeVector, IncSubtensor, *SCATTERS)
+_SUMS = (*_ADDS, DimShuffle, Subtensor, Reshape, Alloc, *GATHERS)
 _PRODUCTS = (ps.Mul, Dot, StructuredDot)
 # More effects than this are not tested, and so are not known to be sound.
 _MOST_TESTED = 1500

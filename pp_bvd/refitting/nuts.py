@@ -136,7 +136,7 @@ def jobs_for(
     alike: dict[Hashable, list[int]] = {}
     for k, each in enumerate(outlines):
         alike.setdefault((each.steps, each.inner, framed[k]), []).append(k)
-    jobs = {}
+    jobs: dict[int, NutsJob] = {}
     for first, *others in alike.values():
         columns = zip(*(outlines[k].numbers for k in (first, *others)), strict=True)
         differing = [each for each in columns if others and len(set(map(as_bytes, each))) > 1]

@@ -153,7 +153,7 @@ class Run:
     ) -> list[Fits | FitError]:
         """For one of the models, its refits at each strength. ``name`` marks their files."""
         self.check_size(len(strengths) * design.count)
-        store = self.store and (self.store, f"{name}{model}")
+        store = (self.store, f"{name}{model}") if self.store else None
         return self.fitters[model].refit(design, strengths, self.job.options.workers, store)
 
     def check_size(self, count: int) -> None:

@@ -121,13 +121,9 @@ class Block:
         if found and self._logp is None:
             pooled, losses = found
             error = self.mean(losses)
-            ours = (
-                None
-                if stored is None
-                else -losses.average(probe(self.context.n_members)[None, None])
-            )
+            direction = probe(self.context.n_members)[None, None]
             if np.isfinite(error.total) and (
-                ours is None or projections_agree(ours[:, 0, 0], stored)
+                stored is None or projections_agree(-losses.average(direction)[:, 0, 0], stored)
             ):
                 return pooled, error
         # The log-likelihood itself shows what is wrong, or where an outcome is impossible.

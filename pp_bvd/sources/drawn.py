@@ -94,7 +94,7 @@ def _as_in_model(
     if len(dims) < var.ndim and set(var.type.shape[: var.ndim - len(dims)]) <= {1, None}:
         array = array.expand_dims([f"{var.name}_unit_{k}" for k in range(var.ndim - len(dims))])
     elif set(named) == set(dims) and named != dims:
-        array, dims = array.transpose(..., *named), named
+        array = array.transpose(..., *named)
     dims = own_dims(array, draws)
     shape = tuple(array.sizes[dim] for dim in dims)
     if len(shape) != var.ndim or any(

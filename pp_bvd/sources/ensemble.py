@@ -39,7 +39,8 @@ class Observations:
         return replace(self, notes=(*self.notes, *notes))
 
     def predicted_by(self, predictions: "Predictions") -> "Ensemble":
-        return Ensemble(*(getattr(self, each.name) for each in fields(Observations)), predictions)
+        own = {each.name: getattr(self, each.name) for each in fields(Observations)}
+        return Ensemble(**own, predictions=predictions)
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,7 @@ def _as_in_graph(posterior: xr.Dataset, view: ModelView, draws: Draws) -> xr.Dat
 def _check_predictions(posterior: xr.Dataset, view: ModelView, draws: Draws) -> None:
     """Bambi's predictions for some of its own rows have to be those of its graph."""
     model, (some, few) = view.bambi, _some(posterior, draws, 2)
+    assert model
     frame = model.data[bambi_models.fitted_rows(model)]
     rows = spread_evenly(len(frame), _ROWS_AS_EVIDENCE)
     way_out = (

@@ -53,7 +53,7 @@ def from_model(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reques
             view, steps.rv if steps else outcome.distribution, posterior, shared
         )
         event_ndim = drawn.distribution.event_ndim
-        given = steps and steps.given(targets.shape)
+        given = steps.given(targets.shape) if steps else None
         observations = line_up(
             name, targets, event_ndim, draws, log_likelihood, MODEL_ADVICE, given
         )

@@ -73,6 +73,7 @@ class Recipe:
             observations.outcomes(), (np.arange(observations.rows.count),), request.with_mean
         )
         count = observations.draws.count
+        assert callable(self._make)
         return likelihood_of(self._make, given, scope, count, request.seed, request.compile_kwargs)
 
 
@@ -143,7 +144,7 @@ def _as_array(
     table = Table.of(keyword, value)
     values = table.numbers().astype(float, copy=False)
     named = _row_dims(table, rows, core_ndim)
-    labels = {dim: table.labels[axis].to_numpy() for axis, dim in named.items()}
+    labels = {dim: np.asarray(table.labels[axis]) for axis, dim in named.items()}
     if named:
         # What is left of a frame's axes holds the members, or is its one column.
         rest = [axis for axis in range(values.ndim - core_ndim) if axis not in named]

@@ -122,7 +122,7 @@ def true_likelihood(truth: Truth, ensemble: Ensemble, request: Request) -> Likel
 
 def stored_truth(ensemble: Ensemble) -> dict[str, xr.DataArray] | None:
     """The values that refits were simulated from, if they were given as values."""
-    stored = ensemble.record and ensemble.record.truth
+    stored = ensemble.record.truth if ensemble.record else None
     if stored is None:
         return None
     return {str(name): x.isel(chain=0, draw=0, drop=True) for name, x in stored.data_vars.items()}

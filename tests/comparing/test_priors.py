@@ -206,7 +206,7 @@ def test_one_hierarchical_candidate_gives_all_nuts():
         pm.Normal("y", pm.Flat("a") + x @ beta, 1, observed=y)
     candidates = {"learned": learned, "tight": {"beta": pm.Normal.dist(0, 0.1)}}
     result = bvd.compare_priors(linear(x, y), candidates, 12, random_seed=0)
-    assert "posteriors" in result.ensemble and result.best == "learned"
+    assert "posterior draws" in result.ensemble and result.best == "learned"
     ridge = Ridge(100).fit(x, y).coef_
     np.testing.assert_allclose(result.estimates["beta"].sel(prior="tight"), ridge, atol=0.02)
     assert result.table.loc["tight", "shrinkage"] > 0.5

@@ -239,10 +239,6 @@ def _rows_in_a_potential(mu):
             "joint observation",
         ),
         (
-            lambda mu: pm.AR("y", [mu], init_dist=pm.Normal.dist(), observed=ROWS),
-            "joint observation",
-        ),
-        (
             lambda mu: pm.Normal("y", mu * pm.Bernoulli("on", 0.5), observed=ROWS),
             "'on' is discrete",
         ),

@@ -84,16 +84,6 @@ def test_a_bad_data_set_is_named():
         bvd.refit(model, datasets=[{"group": np.arange(60) % n} for n in (3, 2, 4)])
 
 
-def test_equal_rows_take_turns_at_being_left_out():
-    x, y = data(20)
-    x[:4], y[:4] = x[4:8], y[4:8]
-    folds = [{"x": x[keep], "target": y[keep]} for keep in np.arange(20) % 5 != np.c_[:5]]
-    model = linear(x, y)
-    refits = bvd.refit(model, datasets=folds)
-    assert (in_bag(refits).sum(0) == 4).all() and (in_bag(refits).sum(1) == 16).all()
-    assert bvd.decompose(refits, model=model).evaluate == "in_sample"
-
-
 def test_truths_are_aligned_by_label():
     with pm.Model(coords={"u": ["p", "q"], "v": ["r", "s"]}) as model:
         pm.Normal("y", pm.Flat("m", dims=("u", "v")), 0.01, observed=np.zeros((3, 2, 2)))

@@ -26,7 +26,8 @@ class Resampled(Weighted):
         if len(self.counts) > 1:
             yield "Outcomes that do not share their rows are resampled separately."
         if min(self.units.sizes) < _FEW_UNITS:
-            yield f"Resamples of {min(self.units.sizes)} {self.units.name} give a rough variance."
+            fewest = min(self.units.sizes)
+            yield f"Resamples of only {fewest} {self.units.name} give a rough variance."
         members = self.count * (1 - np.count_nonzero(self.counts[0]) / self.counts[0].size)
         if members < _FEW_MEMBERS:
             yield (

@@ -208,7 +208,7 @@ class ModeJob:
             theta[k], doubtful = _follow(
                 objective, with_strength(data, guide.strength), start, guide
             )
-            for refit in np.flatnonzero(doubtful):
+            for refit in np.flatnonzero(doubtful).tolist():
                 first = None if np.isnan(theta[k, 0, refit]) else theta[k][:, [refit]]
                 try:
                     found = find_mode(objective, of_refits(data, [refit]), guide.strength, first)
