@@ -39,7 +39,7 @@ def _option(text: str) -> str:
 
 def _figure(text: str) -> Path:
     """Checked first, so that a long run does not end in a slip of the file's name."""
-    path = Path(text)
+    path = Path(text).expanduser()
     if not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"the folder {path.parent} does not exist")
     if path.suffix.lower() not in (".png", ".svg", ".pdf") and path.suffix != ".html":

@@ -220,7 +220,7 @@ def _labelled(split: Split, plan: Plan, kind: str, clusters: Array | None) -> De
         return float(np.hypot(of_members, np.sqrt(term.sampling_variance)))
 
     return Decomposition(
-        pointwise=xr.Dataset({name: ensemble.rows.label(x) for name, x in columns.items()}),
+        pointwise=_dataset({name: ensemble.rows.label(x) for name, x in columns.items()}),
         se={name: standard_error(each.pointwise, clusters) for name, each in terms.items()},
         mcse={name: mcse(each) for name, each in terms.items()},
         var_name=ensemble.var_name,
@@ -232,6 +232,13 @@ def _labelled(split: Split, plan: Plan, kind: str, clusters: Array | None) -> De
         members="refits" if record else "arrays" if ensemble.origin is None else "posterior",
         notes=(*ensemble.notes, *(record.notes if record else ())),
     )
+
+
+def _dataset(columns: Mapping[str, xr.DataArray]) -> xr.Dataset:
+    """A dim or coordinate that has a term's name, such as ``error``, becomes ``error_``."""
+    first = next(iter(columns.values()))
+    clashes = {name: f"{name}_" for name in {*first.dims, *first.coords} & {*TERMS, *columns}}
+    return xr.Dataset({name: x.rename(clashes) if clashes else x for name, x in columns.items()})
 
 
 def _check_kind(kind: str, ensemble: Ensemble, truth: Likelihood | None) -> None:

@@ -64,9 +64,8 @@ class Store:
         }
         text = json.dumps(ours, default=str)
         if self._read_manifest() is None:
-            # A link is made at once and only if the name is free, so one of two jobs wins.
             with suppress(FileExistsError):
-                self._write(_MANIFEST, lambda file: file.write(text.encode()), os.link)
+                self._write(_MANIFEST, lambda file: file.write(text.encode()), exclusive=True)
         theirs, settings = self._read_manifest() or {}, json.loads(text)["settings"]
         differing = [name for name in settings if settings[name] != theirs["settings"].get(name)]
         before = theirs["probe"]
@@ -95,7 +94,7 @@ class Store:
         self,
         name: str,
         write: Callable[[IO[bytes]], object],
-        put: Callable[[Path, Path], None] = os.replace,
+        exclusive: bool = False,
     ) -> None:
         """A file gets its name only once it is whole."""
         unfinished = self._path / f".{uuid4().hex}"
@@ -103,7 +102,8 @@ class Store:
             self._path.mkdir(parents=True, exist_ok=True)
             with unfinished.open("wb") as file:
                 write(file)
-            put(unfinished, self._path / name)
+            # A link is made at once and only if the name is free, so one of two jobs wins.
+            (os.link if exclusive else os.replace)(unfinished, self._path / name)
         except OSError as error:
             if isinstance(error, FileExistsError) and (self._path / name).exists():
                 raise

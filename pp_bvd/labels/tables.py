@@ -32,7 +32,7 @@ class Table:
             values = np.stack([each.values for each in (first, *rest)])
             return cls(name, values, (None, *first.labels), (None, *first.dims))
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-            value = value.astype(float).filled(np.nan)
+            value = np.ma.filled(value.astype(float), np.nan)
         values = np.asarray(value)
         nothing = (None,) * values.ndim
         if isinstance(value, xr.DataArray):

@@ -11,7 +11,6 @@ from pp_bvd.refitting.designs.design import Design
 from pp_bvd.refitting.errors import FitError, RoughError
 from pp_bvd.refitting.fitters import Fits, Fitter, Result, Tasks
 from pp_bvd.refitting.modes.search import (
-    MOST_PARAMETERS,
     Guide,
     ModeJob,
     best_of,
@@ -30,11 +29,6 @@ class MapFitter(Fitter):
 
     def __init__(self, density: Density, reference_data: Data) -> None:
         super().__init__(density, reference_data)
-        if (size := len(density.layout.initial)) > MOST_PARAMETERS:
-            raise MemoryError(
-                f"MAP refits keep a dense Hessian, which limits them to {MOST_PARAMETERS:,} "
-                f'parameters, and this model has {size:,}. Use fit="nuts".'
-            )
         self._guides: dict[float, Guide] = {}
 
     def guide(self, strength: float) -> Guide:
@@ -97,6 +91,8 @@ class MapFitter(Fitter):
                 - objective(guide.mode, with_strength(self.reference_data, strength))[1]
             )
             free = ~guide.kinks.at(guide.mode)[:, 0]
+            if free.all():
+                return -guide.shape.solve(pull)
             axes = guide.shape.axes(free)
         return np.asarray(-axes @ (axes.T @ pull))
 

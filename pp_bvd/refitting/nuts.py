@@ -241,11 +241,14 @@ def _run(model: Any, seed: int, settings: dict[str, Any]) -> tuple[Array, Array,
 
 
 def _finished(sampler: Any) -> Any:
-    while not is_abandoned():
-        with suppress(TimeoutError):
-            return sampler.wait(timeout=0.2)
-    sampler.cancel()
-    raise CancelledError
+    try:
+        while not is_abandoned():
+            with suppress(TimeoutError):
+                return sampler.wait(timeout=0.2)
+        raise CancelledError
+    except (CancelledError, KeyboardInterrupt):
+        sampler.cancel()
+        raise
 
 
 def _r_hat(values: Array) -> Array:

@@ -116,7 +116,12 @@ def on_new_rows(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reque
                 rows = labels.to_flat_index().rename(None)
             targets = targets.assign_coords({targets.dims[0]: (targets.dims[0], rows)})
         observations = line_up(
-            name, targets, distribution.event_ndim, draws, None, given=steps and steps.given(shape)
+            name,
+            targets,
+            distribution.event_ndim,
+            draws,
+            None,
+            given=steps.given(shape) if steps else None,
         )
         likelihood = drawn.likelihood(
             Scope(targets.values, observations.rows.index, request.with_mean), request.seed

@@ -4,8 +4,9 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import arviz_base
 import numpy as np
@@ -138,14 +139,15 @@ def test_an_interrupt_does_not_wait_for_a_long_sampler(model, monkeypatch):
     finished, started = nuts._finished, threading.Event()
 
     def interrupting(sampler):
-        if not started.is_set():
-            started.set()
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        try:
-            return finished(sampler)
-        except CancelledError:
-            cancelled.append(sampler)
-            raise
+        def wait(timeout):
+            if not started.is_set():
+                started.set()
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return sampler.wait(timeout=timeout)
+
+        return finished(
+            SimpleNamespace(wait=wait, cancel=lambda: cancelled.append(sampler.cancel()))
+        )
 
     cancelled = []
     monkeypatch.setattr(nuts, "_finished", interrupting)

@@ -12,9 +12,9 @@ import pp_bvd as bvd
 N = 12
 
 
-def check_against(estimator, model, x, y):
-    refits = bvd.refit(model, N, random_seed=3).posterior
-    for k, counts in enumerate(counts_of(model, N, 3)):
+def check_against(estimator, model, x, y, **options):
+    refits = bvd.refit(model, N, random_seed=3, **options).posterior
+    for k, counts in enumerate(counts_of(model, N, 3, **options)):
         fit = estimator.fit(x.repeat(counts, 0), y.repeat(counts))
         ours = refits["beta"].values[0, k]
         np.testing.assert_allclose(ours, fit.coef_.ravel(), rtol=0, atol=1e-5)
@@ -43,7 +43,7 @@ def test_a_penalty_in_a_potential_gives_zeros_too():
     with linear(x, y, scale=0.5) as model:
         pm.Potential("l1", -6 * abs(model["beta"]).sum())
     net = ElasticNet(10 / 60, l1_ratio=0.6, tol=1e-14, max_iter=10**6)
-    assert (check_against(net, model, x, y)["beta"] == 0).any()
+    assert (check_against(net, model, x, y, prior_potentials=["l1"])["beta"] == 0).any()
 
 
 @pytest.mark.parametrize("shape", [(80, 4), (40, 120)])

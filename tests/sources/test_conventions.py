@@ -62,3 +62,12 @@ def test_labels_are_followed_or_refused(origin):
         shifted = xr.DataArray(sigma, {"row": labels + 2})
         with pytest.raises(ValueError, match="labels"):
             bvd.decompose(data, family="Normal", params={"mu": "mu", "sigma": shifted})
+
+
+@pytest.mark.parametrize("dim", ["variance", "error", "pareto_k"])
+def test_a_row_dim_with_the_name_of_a_term(dim):
+    data = trace_of({"mu": MU}, {"mu": [dim], "y": [dim]}, observed_data={"y": Y})
+    result = bvd.decompose(data, evaluate="loo", **NORMAL)
+    expected = bvd.decompose(trace(), evaluate="loo", **NORMAL)
+    np.testing.assert_allclose(result.to_frame(), expected.to_frame())
+    assert result.pointwise["variance"].dims == (f"{dim}_",)

@@ -1,13 +1,16 @@
 """The shape of an objective: its kinks, and its Hessian."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
 
 from pp_bvd.arrays import Array
+from pp_bvd.refitting.modes.hessian import dense_hessian, grouped_hessian
 from pp_bvd.refitting.objective import Data, Objective
 
 # Differences are taken over this many standard deviations.
@@ -64,27 +67,15 @@ class Curvature:
         diagonal = np.abs(hessian.diagonal())
         self.scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))[:, None]
         self.hessian = hessian
-        self._scaled = hessian / self.scale / self.scale.T
+        self._scaled = hessian * (1 / self.scale) * (1 / self.scale.T)
 
-    @classmethod
-    def at(
-        cls, objective: Objective, theta: Array, data: Data, kinks: Kinks, near: Self | None
-    ) -> Self:
-        """By central differences of the gradient, with steps that a nearby Hessian sizes."""
-        widest = 1e-2 * np.where(objective.layout.transformed[:, None], 1, 1 + np.abs(theta))
-        steps = 1e-3 * widest if near is None else np.minimum(_STEP / near.scale, widest)
-        for _ in range(4):
-            hessian = _differences(objective, theta, data, kinks, steps)
-            found = cls(np.nan_to_num(hessian, posinf=0, neginf=0))
-            # A step may have left the support, or spanned many standard deviations.
-            wide = ~(steps * found.scale < 100 * _STEP) | np.isnan(hessian.diagonal())[:, None]
-            if not wide.any():
-                break
-            steps = np.where(wide, np.fmin(_STEP / found.scale, steps / 100), steps)
-        return found
+    def without(self, which: Array) -> "Curvature":
+        """With these coordinates cut off from the others, at unit curvature."""
+        kept = sparse.diags_array(1.0 * ~which)
+        return type(self)(kept @ self.hessian @ kept + sparse.diags_array(1.0 * which))
 
     @cached_property
-    def _factor(self) -> tuple[float, Array]:
+    def _factor(self) -> tuple[float, Any]:
         return _least_ridge(self._scaled)
 
     @cached_property
@@ -93,12 +84,16 @@ class Curvature:
         return np.asarray(half.T @ half)
 
     def is_minimum(self, free: Array) -> bool:
-        scaled = self._scaled[np.ix_(free, free)]
-        return not free.any() or (self._factor if free.all() else _least_ridge(scaled))[0] <= 1e-6
+        if free.all():
+            return self._factor[0] <= 1e-6
+        return not free.any() or _least_ridge(self._block(free))[0] <= 1e-6
+
+    def _block(self, which: Array) -> Array:
+        return self._scaled[np.ix_(which, which)]
 
     def axes(self, which: Array) -> Array:
         """Directions within these coordinates, each a standard deviation long, as columns."""
-        values, vectors = np.linalg.eigh(self._scaled[np.ix_(which, which)])
+        values, vectors = np.linalg.eigh(self._block(which))
         axes = np.zeros((len(which), len(values)))
         axes[which] = vectors / np.sqrt(np.maximum(values, 1e-12)) / self.scale[which]
         return axes
@@ -133,6 +128,66 @@ class Curvature:
         return np.ascontiguousarray(result.T) / self.scale
 
 
+class SparseCurvature(Curvature):
+    """The same for a sparse Hessian. Priors with kinks do not get one, so no coordinate is held."""
+
+    def __init__(self, hessian: Any) -> None:
+        super().__init__(hessian)
+        self._scaled = self._scaled.tocsr()
+
+    @cached_property
+    def _factor(self) -> tuple[float, Any]:
+        identity = sparse.eye_array(len(self.scale), format="csc")
+        for ridge in _RIDGES:
+            # Without pivoting, the diagonal of U is positive only for a positive definite matrix.
+            with suppress(RuntimeError):
+                factor = splu((self._scaled + ridge * identity).tocsc(), diag_pivot_thresh=0)
+                if (factor.U.diagonal() > 0).all() and (factor.perm_r == factor.perm_c).all():
+                    return ridge, factor
+        return 1.0, splu(identity)
+
+    def _block(self, which: Array) -> Array:
+        return np.asarray(self._scaled[which][:, which].toarray())
+
+    def norm(self, steps: Array) -> Array:
+        x = steps * self.scale
+        return np.asarray(np.einsum("pb,pb->b", x, self._scaled @ x + self._factor[0] * x))
+
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        return np.ascontiguousarray(self._factor[1].solve(gradient / self.scale)) / self.scale
+
+
+def curvature_at(
+    objective: Objective, theta: Array, data: Data, kinks: Kinks, near: Curvature | None
+) -> Curvature:
+    """By central differences of the gradient, with steps that a nearby Hessian sizes."""
+
+    def gradients(points: Array) -> Array:
+        value, gradient = objective(points, data)
+        return np.where(np.isfinite(value), kinks.smooth(points, gradient), np.nan)
+
+    def change(moves: Array) -> Array:
+        return (gradients(theta + moves) - gradients(theta - moves)) / 2
+
+    layout = objective.layout
+    widest = 1e-2 * np.where(layout.transformed[:, None], 1, 1 + np.abs(theta))
+    steps = 1e-3 * widest if near is None else np.minimum(_STEP / near.scale, widest)
+    for _ in range(4):
+        hessian = None if kinks.exist else grouped_hessian(change, steps[:, 0], layout)
+        found: Curvature
+        if hessian is None:
+            hessian = dense_hessian(change, steps[:, 0])
+            found = Curvature(np.nan_to_num(hessian, posinf=0, neginf=0))
+        else:
+            found = SparseCurvature(hessian)
+        # A step may have left the support, or spanned many standard deviations.
+        wide = ~(steps * found.scale < 100 * _STEP) | np.isnan(hessian.diagonal())[:, None]
+        if not wide.any():
+            break
+        steps = np.where(wide, np.fmin(_STEP / found.scale, steps / 100), steps)
+    return found
+
+
 def _least_ridge(matrix: Array) -> tuple[float, Array]:
     """What must be added to the diagonal for a Cholesky factor to exist, and that factor."""
     for ridge in _RIDGES:
@@ -140,15 +195,3 @@ def _least_ridge(matrix: Array) -> tuple[float, Array]:
         if not failed:
             return ridge, factor
     return 1.0, np.eye(len(matrix))
-
-
-def _differences(
-    objective: Objective, theta: Array, data: Data, kinks: Kinks, steps: Array
-) -> Array:
-    """The Hessian at one point. It is NaN where a step leaves the support."""
-    sides = []
-    for points in (theta + np.diag(steps[:, 0]), theta - np.diag(steps[:, 0])):
-        value, gradient = objective(points, data)
-        sides.append(np.where(np.isfinite(value), kinks.smooth(points, gradient), np.nan))
-    columns = (sides[0] - sides[1]) / (2 * steps.T)
-    return (columns + columns.T) / 2

@@ -226,7 +226,10 @@ def _try(
     if kinks.exist:
         side = np.sign((trial - kinks.place) + (state.theta - kinks.place))
         estimate += _dot(step, kinks.slope * side)
-    rise = np.where(np.abs(rise) < 1e-7 + 1e-12 * np.abs(state.value), estimate, rise)
+    # Huge terms may cancel to a small value, as those of large counts do. The Hessian shows them.
+    cancelled = np.square(trial * shape.scale).sum(0)
+    rounding = 1e-7 + 1e-12 * np.abs(state.value) + np.minimum(1e-16 * cancelled, 10)
+    rise = np.where(np.abs(rise) < rounding, estimate, rise)
     accepted, bend = rise < 1e-4 * expected, _dot(step, change)
     taught = accepted & (bend > 0)
     ratio = np.where(taught, shape.norm(step) / bend, 4 * state.stretch)

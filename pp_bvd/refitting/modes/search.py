@@ -13,12 +13,11 @@ import numpy as np
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
 from pp_bvd.refitting.errors import FitError, NoModeError, RoughError, UnconfinedError
-from pp_bvd.refitting.modes.curvature import Curvature, Kinks
+from pp_bvd.refitting.modes.curvature import Curvature, Kinks, curvature_at
 from pp_bvd.refitting.modes.descent import descend
 from pp_bvd.refitting.objective import Data, Objective, of_refits, with_strength
 from pp_bvd.workers import fast_arithmetic
 
-MOST_PARAMETERS = 5000
 _QUICK_PARAMETERS = 200
 _ROUNDS = 12
 _RESTARTS = 3
@@ -109,13 +108,13 @@ def _climb(
             "The log density or its gradient is not finite at the initial point on {data}. "
             "`model.debug()` finds the cause, and `initval` moves the point.",
         )
-    shape = shape or Curvature.at(objective, theta, data, kinks, None)
+    shape = shape or curvature_at(objective, theta, data, kinks, None)
     # Between Hessians, take about as many steps as a Hessian costs.
     steps = 20 + len(theta) // 2
     for _ in range(_ROUNDS):
         before = theta
         theta, converged = descend(objective, data, theta, shape, kinks, steps)
-        shape = Curvature.at(objective, theta, data, kinks, shape)
+        shape = curvature_at(objective, theta, data, kinks, shape)
         # The test counts only when it is made with the point's own Hessian.
         if converged and (checked := descend(objective, data, theta, shape, kinks, 3))[1]:
             _refuse_open_directions(objective, data, checked[0], shape, kinks)
@@ -173,9 +172,7 @@ def _guide(
     # A mode on the edge of a range is infinitely far out, where no other refit could start.
     edge = objective.layout.transformed & (shape.scale[:, 0] < 1e-2)
     start = np.where(edge[:, None], objective.layout.initial[:, None], mode)
-    if edge.any():
-        shape = Curvature(np.where(edge | edge[:, None], np.diag(1.0 * edge), shape.hessian))
-    return Guide(strength, mode, shape, kinks, origin, start)
+    return Guide(strength, mode, shape.without(edge) if edge.any() else shape, kinks, origin, start)
 
 
 def without_leak(objective: Objective, guide: Guide, pilot: Data, count: int) -> Guide:

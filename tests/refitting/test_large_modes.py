@@ -1,0 +1,43 @@
+"""Modes of many group effects, and of huge counts."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from linear import in_bag
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+import pp_bvd as bvd
+
+
+@pytest.mark.parametrize(("n_groups", "crossed"), [(6000, False), (210, True)])
+def test_intercepts_and_slopes_of_many_groups(n_groups, crossed):
+    rng, rows = np.random.default_rng(0), np.arange(3 * n_groups)
+    group, (x, y) = rows // 3, rng.normal(size=(2, len(rows)))
+    other = rng.permutation(group) if crossed else group
+    with pm.Model() as model:
+        mean = pm.Flat("a") + pm.Normal("u", shape=n_groups)[group]
+        pm.Normal("y", mean + pm.Normal("v", shape=n_groups)[other] * x, 1, observed=y)
+    refits = bvd.refit(model, 3, resample="halves", random_seed=0)
+    columns = [
+        sparse.csr_array((z, (rows, at))) for z, at in ((x**0, 0 * rows), (x**0, group), (x, other))
+    ]
+    design, seen = sparse.hstack(columns).tocsr(), in_bag(refits)[0]
+    penalty = sparse.diags_array(np.r_[0, np.ones(2 * n_groups)])
+    expected = spsolve(design[seen].T @ design[seen] + penalty, design[seen].T @ y[seen])
+    found = np.hstack([refits.posterior[name][0, 0] for name in "auv"])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1e6, 1e9, 1e11])
+def test_huge_counts(size):
+    rng = np.random.default_rng(1)
+    design = np.c_[np.ones(200), rng.normal(size=200)]
+    y = rng.poisson(size * np.exp(0.3 * design[:, 1]))
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(design @ pm.Normal("b", 0, 100, shape=2)), observed=y)
+    refits = bvd.refit(model, 30, resample="halves", random_seed=0)
+    for b, seen in zip(refits.posterior["b"].values[0], in_bag(refits), strict=True):
+        rate = np.exp(design[seen] @ b)
+        score = design[seen].T @ (y[seen] - rate) - b / 100**2
+        assert np.abs(score).max() < 1e-3 * np.sqrt(rate.sum())
