@@ -11,7 +11,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random.op import RandomVariable
 
 from pp_bvd.arrays import Array
-from pp_bvd.graphs.rewriting import building, constant
+from pp_bvd.graphs.rewriting import as_float, building, constant
 from pp_bvd.model.families import closed_form_of
 
 
@@ -40,12 +40,16 @@ def steps_of(rv: Variable, y: Variable) -> Steps | None:
         order, constant = op.ar_order, int(op.constant_term)
         lags = (rho[..., constant + k, None] * y[..., order - k - 1 : -k - 1] for k in range(order))
         mean = sum(lags, rho[..., :1] if constant else 0)
-        return _normal_steps(y, first, order, mean, sigma[..., None], along_time=True)
+        return _normal_steps(y, first, order, mean, sigma[..., None], time_axis=-1)
     if isinstance(op, EulerMaruyamaRV):
         first, _, *params, _ = inputs
         drift, spread = op.sde_fn(y[..., :-1], *(each[..., None] for each in params))
         return _normal_steps(
-            y, first, 1, y[..., :-1] + op.dt * drift, pt.sqrt(np.float64(op.dt)) * spread
+            y,
+            first,
+            1,
+            y[..., :-1] + op.dt * drift,
+            pt.sqrt(as_float(pt.as_tensor(op.dt))) * spread,
         )
     if isinstance(op, GARCH11RV):
         return _garch(y, *inputs[:4])
@@ -58,17 +62,23 @@ def _normal_steps(
     count: int,
     mean: Variable,
     sigma: Variable,
-    along_time: bool = False,
+    time_axis: int | None = None,
 ) -> Steps | None:
-    """``first`` is the distribution of ``count`` steps, which lie ``along_time`` or are one."""
+    """``first`` is the distribution of ``count`` steps, along its ``time_axis`` if any."""
     if first.owner.op.ndim_supp:
         return None
     start, later = y[..., :count], y[..., count:]
 
     def of_start(x: Variable) -> Variable:
-        return pt.broadcast_to(x if along_time else pt.shape_padright(x), start.shape)
+        x = (
+            pt.shape_padright(x)
+            if time_axis is None
+            else pt.moveaxis(pt.atleast_1d(x), time_axis, -1)
+        )
+        return pt.broadcast_to(x, start.shape)
 
-    of_first = of_start(pm.logp(first, start if along_time else start[..., 0]))
+    value = start[..., 0] if time_axis is None else pt.moveaxis(start, -1, time_axis)
+    of_first = of_start(pm.logp(first, value))
     logp = pt.concatenate([of_first, pm.logp(pm.Normal.dist(mean, sigma), later)], -1)
     is_normal = closed_form_of(first) == "Normal"
     own = first.owner.op.dist_params(first.owner) if is_normal else (constant(0.0), constant(1.0))
@@ -105,7 +115,7 @@ def _random_walk(y: Variable, first: Variable, innovation: Variable) -> Steps | 
         drift, sigma = node.op.dist_params(node)
         # PyMC puts the steps of the innovations first.
         drift, sigma = (pt.moveaxis(x, 0, -1) for x in (drift, sigma))
-        return _normal_steps(y, first, 1, y[..., :-1] + drift, sigma)
+        return _normal_steps(y, first, 1, y[..., :-1] + drift, sigma, time_axis=0)
     core = getattr(node.op, "ndim_supp", None)
     if (
         not isinstance(node.op, RandomVariable)
@@ -118,7 +128,7 @@ def _random_walk(y: Variable, first: Variable, innovation: Variable) -> Steps | 
         return None
     before = pt.concatenate([y[:1], y[:-1]])
     each = node.op.make_node(node.inputs[0], y.shape[:1], *params).default_output()
-    logp = pt.concatenate([pm.logp(first, y[0])[None], pm.logp(each, y - before)[1:]])
+    logp = pt.concatenate([pm.logp(first, y[:1]), pm.logp(each, y - before)[1:]])
     if closed_form_of(innovation) == "MvNormal":
         return Steps(pm.MvNormal.dist(before + params[0], params[1]), logp, 1, -2)
     return Steps(each + before, logp, 1, -1 - core)

@@ -78,9 +78,10 @@ def _check_steps(view: ModelView, outcome: Outcome, drawn: DrawnDistribution) ->
     """For one member, the steps have to add up to PyMC's log density of the whole series."""
     assert outcome.steps
     with building():
-        whole = pm.logp(outcome.rv, outcome.values).sum()
         values = {var: each.member(0) for var, each in drawn.inputs.items()}
-        (copy, joint), tensors = detach([outcome.steps.logp.sum(), whole], values)
+        # Detached first, since `pm.logp` may copy the free variables behind a series.
+        (copy, rv), tensors = detach([outcome.steps.logp.sum(), outcome.rv], values)
+        joint = pm.logp(rv, outcome.values, warn_rvs=False).sum()
         evaluator = Evaluator({tensors[var]: x for var, x in values.items()})
         # Free variables that only the first steps read are not among the inputs.
         if not parents(outcome.rv.owner.inputs, {*view.graph.free_RVs}) - set(values):

@@ -31,6 +31,9 @@ SERIES = {
     "heavy walk": lambda r: pm.RandomWalk(
         "y", init_dist=start(), innovation_dist=pm.StudentT.dist(5, sigma=r), observed=Y
     ),
+    "panel of walks": lambda r: pm.GaussianRandomWalk(
+        "y", r * np.array([1, 2]), 0.5, init_dist=start(), observed=Y.reshape(2, 20)
+    ),
     "GARCH": lambda r: pm.GARCH11("y", 0.5, r / 2, 0.3, 1.0, observed=Y),
     "SDE": lambda r: pm.EulerMaruyama(
         "y", 0.1, lambda x, r: (-r * x, 2.0), (r,), init_dist=start(), observed=Y

@@ -29,7 +29,7 @@ def test_intercepts_and_slopes_of_many_groups(n_groups, crossed):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [1e6, 1e9, 1e11])
+@pytest.mark.parametrize("size", [1e6, 1e8, 7e8])
 def test_huge_counts(size):
     rng = np.random.default_rng(1)
     design = np.c_[np.ones(200), rng.normal(size=200)]

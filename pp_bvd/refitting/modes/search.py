@@ -74,7 +74,8 @@ def best_of(objective: Objective, data: Data, guide: Guide, starts: Array) -> Gu
                 # A start may be on its way to a spike, such as a mixture's component on one row.
                 with suppress(FitError):
                     mode, shape = _climb(objective, given, reached[:, [start]], None, guide.kinks)
-                    return _guide(objective, guide.strength, mode, shape, guide.kinks, mode)
+                    origin = starts[:, [start]]
+                    return _guide(objective, guide.strength, mode, shape, guide.kinks, origin)
     return guide
 
 
