@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate, pairwise
 
 import pytensor.tensor as pt
 from pytensor import sparse as pts
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import _vectorize_node
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Join, MakeVector
+from pytensor.tensor.basic import Join, MakeVector, Split
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
@@ -47,8 +49,27 @@ def _vectorized(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | Non
         return _scan(node, inputs, n_batch)
     if isinstance(node.op, Subtensor) and any(extra[1:]) and _has_integers_alone(node):
         return [_entries(inputs[0], inputs[1:], extra[0])]
+    if isinstance(node.op, Split) and all(isinstance(x, Constant) for x in inputs[1:]):
+        return _pieces(node, inputs[0], n_batch)
     made = _vectorize_node(node.op, node, *inputs)
-    return made.outputs if isinstance(made, Apply) else made
+    return list(map(_as_known, node.outputs, made.outputs if isinstance(made, Apply) else made))
+
+
+def _as_known(old: Variable, new: Variable) -> Variable:
+    """An op that PyTensor loops over forgets its lengths, and with them what may broadcast."""
+    if not is_dense(old) or not old.ndim or not isinstance(new.owner and new.owner.op, Blockwise):
+        return new
+    shape = (*new.type.shape[: -old.ndim], *old.type.shape)
+    forgotten = any(a is None and b is not None for a, b in zip(new.type.shape, shape, strict=True))
+    return pt.specify_shape(new, shape) if forgotten else new
+
+
+def _pieces(node: Apply, x: Variable, n_batch: int) -> list[Variable]:
+    """A Split, which is the gradient of a Join."""
+    axis = int(node.op.axis if hasattr(node.op, "axis") else node.inputs[1].data)
+    before = [slice(None)] * (n_batch + axis % node.inputs[0].ndim)
+    edges = accumulate(node.inputs[-1].data.tolist(), initial=0)
+    return [x[(*before, slice(start, end))] for start, end in pairwise(edges)]
 
 
 def _sparse_product(matrix: Variable, dense: Variable, like: Variable) -> Variable:

@@ -90,7 +90,7 @@ def data_groups(view: ModelView) -> dict[str, xr.Dataset]:
 def refit_to_trace(run: Run) -> xr.DataTree:
     """All that `refit` returns."""
     design, (fitter,), options = run.design, run.fitters, run.job.options
-    view, notes = fitter.density.problem.view, run.notes(run.design)
+    view, notes = fitter.density.problem.view, [*run.notes(design), *design.out_of_bag_notes]
     run.claim(design)
     groups = data_groups(view)
     if not options.replaces_data:

@@ -272,3 +272,27 @@ def test_a_learned_scale_is_held_at_each_value(centred):
 def test_a_best_value_at_the_edge_is_pointed_out():
     path = bvd.shrinkage_path(linear(*data()), "beta", [100, 1000], 5, random_seed=0)
     assert path.best == 100 and "edge of the grid" in repr(path)
+
+
+def test_mixtures_of_different_size_have_no_shrinkage():
+    y, models = np.random.default_rng(0).normal(np.repeat([-2, 2], 60)), {}
+    for k in (2, 3):
+        with pm.Model() as models[k]:
+            means = pm.Normal("mu", np.linspace(-2, 2, k), 3)
+            pm.NormalMixture("y", np.ones(k) / k, means, sigma=1, observed=y)
+    result = bvd.compare_priors(models, n=20, random_seed=0)
+    assert result.best == 2 and result.table["shrinkage"].isna().sum() == 1
+    assert "out of bag" not in repr(result)
+
+
+def test_several_outcomes_add_up():
+    x, y = data(40, 2)
+    with pm.Model(coords={"row": range(40)}) as model:
+        mean = x @ pm.Normal("b", shape=2)
+        pm.Normal("y", mean, 1, observed=y, dims="row")
+        pm.Bernoulli("z", logit_p=mean, observed=y > 0, dims="row")
+    first, second, both = (
+        bvd.shrinkage_path(model, "b", [1, 10], 5, var_name=name).table[["loss", "from_variance"]]
+        for name in ("y", "z", ["y", "z"])
+    )
+    np.testing.assert_allclose(both, first + second)

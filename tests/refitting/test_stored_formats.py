@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 
 import pp_bvd as bvd
 from pp_bvd.refitting.modes.search import ModeJob
@@ -44,3 +45,24 @@ def test_store_v1(tmp_path, monkeypatch):
     refits = bvd.refit(stored_model(), 40, resample="halves", store=store)
     seen = np.unpackbits(refits["refits"]["in_bag"].values, 1, len(Y))
     np.testing.assert_allclose(refits.posterior["mu"][0], seen @ Y / (seen.sum(1) + 1), 1e-6)
+
+
+def test_refits_and_their_decomposition_v2():
+    refits, folds = STORED / "refits_v2.nc", np.arange(12) % 3
+    others = np.array([Y[folds != k].sum() / 9 for k in folds])
+    expected = (np.square(Y - others) + np.log(2 * np.pi)).sum() / 2
+    for result in (
+        bvd.decompose(refits, model=stored_model()),
+        bvd.Decomposition.from_trace(refits),
+    ):
+        assert result.error == pytest.approx(expected)
+        assert result.variance is None and result.members == "refits"
+    assert xr.load_datatree(refits)["full_fit"]["mu"].item() == pytest.approx(Y.sum() / 13)
+
+
+def test_store_v2(tmp_path, monkeypatch):
+    store = shutil.copytree(STORED / "store_v2", tmp_path / "store")
+    monkeypatch.setattr(ModeJob, "__call__", None)
+    refits = bvd.refit(stored_model(), folds=np.arange(12) % 3, store=store)
+    expected = [Y[np.arange(12) % 3 != k].sum() / 9 for k in range(3)]
+    np.testing.assert_allclose(refits.posterior["mu"][0], expected, 1e-6)

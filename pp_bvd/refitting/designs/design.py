@@ -37,6 +37,8 @@ class Design(ABC):
     # The outcomes and ``pm.Data`` that take new values.
     replaced: Sequence[str] = ()
     notes: Sequence[str] = ()
+    # Notes that matter only to `decompose`. Comparisons score no row out of bag.
+    out_of_bag_notes: Sequence[str] = ()
     _cells: int
 
     def batches(self) -> Iterator[Array]:

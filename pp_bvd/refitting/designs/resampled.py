@@ -20,7 +20,7 @@ class Resampled(Weighted):
             )
         rng = np.random.default_rng(seed)
         super().__init__(kind, units, [_resample(kind, count, size, rng) for size in units.sizes])
-        self.notes = list(self._caveats())
+        self.notes, self.out_of_bag_notes = list(self._caveats()), list(self._out_of_bag_caveats())
 
     def _caveats(self) -> Iterator[str]:
         if len(self.counts) > 1:
@@ -28,6 +28,8 @@ class Resampled(Weighted):
         if min(self.units.sizes) < _FEW_UNITS:
             fewest = min(self.units.sizes)
             yield f"Resamples of only {fewest} {self.units.name} give a rough variance."
+
+    def _out_of_bag_caveats(self) -> Iterator[str]:
         members = self.count * (1 - np.count_nonzero(self.counts[0]) / self.counts[0].size)
         if members < _FEW_MEMBERS:
             yield (
