@@ -115,7 +115,7 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
     step = max(1, _GROUP_CELLS // (members.count * picks.shape[1]))
     for rows in (slice(start, start + step) for start in range(0, len(lines), step)):
         means, scores, unlike = _score(members, rows, grid, picks, centres, to_basis)
-        weights[rows], outliers[rows] = 1 / size + means @ basis[rows], _largest(unlike, _KEPT)
+        weights[rows], outliers[rows] = 1 / size + means @ basis[rows], largest(unlike, _KEPT)
         factors = grid.divergences(rows, features, weights) @ basis[rows].mT @ to_basis[rows]
         divergences[rows] = factors.astype(np.float32) @ scores
     valid &= enough & (np.abs(weights).sum((1, 2)) < _MAX_LEVERAGE)
@@ -273,10 +273,10 @@ def _score(
     return (to_basis @ means).mT, scores, unlike
 
 
-def _largest(values: Array, count: int) -> Array:
+def largest(values: Array, count: int) -> Array:
     """The position of the largest value in each of ``count`` stretches, largest first."""
     width = -(-values.shape[1] // count)
-    padded = np.zeros((len(values), count * width), values.dtype)
+    padded = np.full((len(values), count * width), -np.inf, values.dtype)
     padded[:, : values.shape[1]] = values
     best = padded.reshape(-1, count, width).argmax(2) + width * np.arange(count)
     best = np.minimum(best, values.shape[1] - 1)

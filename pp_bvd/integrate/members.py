@@ -1,6 +1,7 @@
 """The weighted members that the integrator works on."""
 
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from pp_bvd.arrays import Array, Params
 from pp_bvd.arrays.averages import count_rows, of_members, of_rows
+from pp_bvd.workers import is_abandoned
 
 _CHUNK_CELLS = 2**17
 
@@ -80,6 +82,9 @@ class Members(Generic[D]):
         return logp
 
     def _logp(self, rows: Array | slice, y: Array) -> Array:
+        # Every long loop of the integrator comes through here, a cache-sized piece at a time.
+        if is_abandoned():
+            raise CancelledError
         logp = self.family.logp([of_rows(each, rows) for each in self.params], y[..., None])
         if not logp.max() < np.inf:
             # Overflow far out in a tail. Were there mass, the check of the total would miss it.

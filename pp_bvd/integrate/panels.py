@@ -47,6 +47,11 @@ class Panels(Table):
     def is_atom(self) -> Array:
         return self.far == 0
 
+    @property
+    def is_pole(self) -> Array:
+        """Whether a power law stands for the density. The survey marks these by their width."""
+        return np.asarray((self.near == 0) & (self.far == pole_width(self.anchor)))
+
     def order(self) -> Array:
         """Sorts by row, then by outcome."""
         return np.lexsort((self.sign * (self.near + self.far), self.anchor, self.row))
@@ -94,7 +99,7 @@ class Panels(Table):
         width = self.far - self.near
         if discrete:
             return width > ORDER
-        return width > 256 * np.spacing(np.abs(self.anchor) + self.far)
+        return (width > 256 * np.spacing(np.abs(self.anchor) + self.far)) & ~self.is_pole
 
     def split(self, discrete: bool) -> "Panels":
         if discrete:
@@ -105,6 +110,11 @@ class Panels(Table):
             Panels(self.row, self.anchor, self.sign, self.near, middle),
             Panels(self.row, self.anchor, self.sign, middle, self.far),
         )
+
+
+def pole_width(anchor: Array) -> Array:
+    """Narrow enough for a power law to hold, and wide enough for rounding not to hide it."""
+    return np.asarray(np.maximum(1.1e-7 * np.abs(anchor), 1.1e-280))
 
 
 @lru_cache(maxsize=4096)

@@ -7,6 +7,7 @@ import numpy as np
 
 from pp_bvd.arrays import Array, Params
 from pp_bvd.arrays.averages import average, uniform
+from pp_bvd.integrate.apart import integrate_apart
 from pp_bvd.integrate.compress import choose_pilot, compress
 from pp_bvd.integrate.members import Density, Members
 from pp_bvd.integrate.panels import ORDER, Panels
@@ -15,6 +16,10 @@ from pp_bvd.integrate.survey import first_panels, survey
 
 _SCOUTS = 4
 _PILOTS = (40, 120)
+# Where a pilot of that size fails at this variance or more, the members count as far apart.
+_WIDE = {40: 0.2, 120: 0.02}
+# Those rows hold a number for each panel and member, so few are taken at a time.
+_WIDE_ROWS = 50
 # How far the mass must fall, in nats, before a tail is left out. Moments need more.
 DEPTH, MOMENT_DEPTH = 50, 400
 # The panels follow one member's mass, and a pool this far from it may lie outside them.
@@ -51,6 +56,7 @@ def integrate(
 ) -> Iterator[Part]:
     """Yield rules until every row has one, each stage costlier than the one before."""
     rows, outliers = np.arange(members.n_rows), np.empty((members.n_rows, 0), int)
+    tried = np.zeros(members.n_rows, bool)
     pilots = [size for size in _PILOTS if members.count >= 4 * size and not linear]
     for pilot, thorough in [*((size, False) for size in pilots), (0, False), (0, True)]:
         some = members.rows(rows)
@@ -76,8 +82,18 @@ def integrate(
             sure = (rule.variance < _FAR_APART) & ~rule.leaks
             rule = replace(rule, converged=rule.converged & sure)
         yield replace(part, rule=rule)
-        rows, masses = rows[~rule.converged], rule.reference_mass[~rule.converged]
-        outliers = outliers[~rule.converged]
+        left = ~rule.converged
+        if pilot and statistic is None:
+            wide = ~(rule.variance < _WIDE[pilot]) & ~tried[rows]
+            wide = np.flatnonzero(left & wide)
+            tried[rows[wide]] = True
+            for start in range(0, len(wide), _WIDE_ROWS):
+                group = wide[start : start + _WIDE_ROWS]
+                apart = integrate_apart(some.rows(group))
+                assert apart.by_member is not None
+                yield Part(rows[group], apart, some.rows(group), -apart.by_member)
+                left[group] = ~apart.converged
+        rows, masses, outliers = rows[left], rule.reference_mass[left], outliers[left]
         if not rows.size:
             return
     raise IntegrationError(rows, masses)
@@ -107,10 +123,12 @@ def _compressed(
     scouts = members.subset(chosen[..., :: size // _SCOUTS]) if smooth else found.heaviest_member
     located = refine(Integrand(scouts, found), panels, 100)
     fit = compress(members, members.subset(chosen), located.panels, found)
-    rule = refine(
-        replace(integrand, members=fit.pilot, everyone=members), located.panels, 200, fit.logp
-    )
-    sound = rule.converged & located.converged & fit.valid
+    # The fit knows nothing of the mass that lies between a pole and its nearest node.
+    poles = np.bincount(panels.row, panels.is_pole, len(rows)) > 0
+    hopeful = located.converged & fit.valid & ~poles
+    compressed = replace(integrand, members=fit.pilot, everyone=members if hopeful.any() else None)
+    rule = refine(compressed, located.panels, 200 * hopeful, fit.logp)
+    sound = rule.converged & hopeful
     rule = replace(rule, converged=sound)
     if kinked and (rule.variance[sound] > _NARROW).any():
         # The pilot's few nodes settle the mean of widely spread kinks, but not each one's share.

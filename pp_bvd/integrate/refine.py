@@ -10,12 +10,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from pp_bvd.arrays import Array
 from pp_bvd.arrays.averages import average, of_rows
 from pp_bvd.arrays.special import SMALL_GAP, small_gap
 from pp_bvd.integrate.members import Members
 from pp_bvd.integrate.panels import ORDER, Panels, Table
+from pp_bvd.integrate.poles import PowerLaws
 from pp_bvd.integrate.survey import Survey
 
 # Bounds on the estimated error, which overstates the true one many times for a smooth density.
@@ -27,6 +29,8 @@ _MAX_ROUNDS = 60
 _MANY = 256
 # Across a kink the probes read some thirty times the rule's error.
 _OVERSTATED = 10
+# Where the nodes are too few for a ripple, the probes read four times the error, and else far more.
+_RIPPLE_OVERSTATED = 3
 
 # From rows, their nodes and the members' log densities there, values whose means are wanted too.
 Statistic = Callable[[Array, Array, Array], list[Array]]
@@ -43,6 +47,8 @@ class Nodes(Table):
     mixture: Array
     heaviest_density: Array
     statistics: Array
+    # Each member's mean log density under the pool on the panel, if the pool is taken alone.
+    by_member: Array
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,9 @@ class Rule:
     reference_mass: Array
     # Whether more of that mass is missing than the rule's error and PyMC's rounding explain.
     leaks: Array
+    log_pool: Array
+    # Each member's mean log density under the pool, if that was taken alone.
+    by_member: Array | None = None
 
     def total(self, values: Array) -> Array:
         """The pool's expectation of ``values``, given at the nodes."""
@@ -74,6 +83,8 @@ class Integrand:
     linear: bool = False
     # The members that ``members`` stand for. No few can do so where each has a kink of its own.
     everyone: Members | None = None
+    # Use no reference. The caller vouches for the atoms, and that the densities add up to one.
+    alone: bool = False
 
     def evaluate(self, panels: Panels, known: Array | None = None) -> Nodes:
         rough = self.found.among_kinks(panels)
@@ -89,14 +100,27 @@ class Integrand:
 
     def _evaluate(self, members: Members, panels: Panels, known: Array | None) -> Nodes:
         y, weight, probes = panels.rule(members.family.discrete)
-        log_pool, mixture = np.empty((2, *y.shape))
-        of_heaviest = self.found.heaviest_member.logp(panels.row, y)[..., 0]
-        statistics = []
+        log_pool, mixture = np.zeros((2, *y.shape))
+        by_member = np.empty((len(y), members.count * self.alone), np.float32)
+        of_heaviest = self.found.heaviest_member.logp(panels.row, y)[..., 0].copy()
+        statistics, poles = [], panels.is_pole
         for part in members.chunks(len(y), ORDER):
             rows = panels.row[part]
             logp = members.logp(rows, y[part]) if known is None else known[part]
             weights = of_rows(members.weights, rows)
-            log_pool[part], mixture[part] = _pools(logp, weights)
+            if self.alone:
+                log_pool[part] = average(logp, weights)[..., 0]
+            else:
+                log_pool[part], mixture[part] = _pools(logp, weights)
+            if poles[part].any():
+                at = part.start + np.flatnonzero(poles[part])
+                laws, pool = PowerLaws(panels[at], y[at], weight[at]), log_pool[at]
+                own = of_rows(members.weights, panels.row[at])
+                log_pool[at], mixture[at] = laws.pools(logp[poles[part]], own)
+                of_heaviest[at] = laws.flattened(of_heaviest[at])
+                weight[at], probes[at] = laws.rule(pool)
+            if self.alone:
+                by_member[part] = _means(logp, log_pool[part], weight[part])
             if self.statistic:
                 statistics.append(np.stack(self.statistic(rows, y[part], logp), 1))
         if self.linear:
@@ -108,7 +132,18 @@ class Integrand:
             ] = -np.inf
         log_pool[weight == 0] = -np.inf
         extra = np.concatenate(statistics) if statistics else np.empty((len(y), 0, ORDER))
-        return Nodes(y, weight, probes, log_pool, mixture, np.exp(of_heaviest), extra)
+        return Nodes(y, weight, probes, log_pool, mixture, np.exp(of_heaviest), extra, by_member)
+
+
+def _means(logp: Array, log_pool: Array, weight: Array) -> Array:
+    """Of each member's log density, under the pool within each panel."""
+    log_pool = np.where(weight != 0, log_pool, -np.inf)
+    mass = weight * np.exp(log_pool - log_pool.max(1, keepdims=True))
+    mass = np.nan_to_num(mass / mass.sum(1, keepdims=True))[:, None]
+    means = mass @ logp
+    if not np.isfinite(means.sum()):
+        means = mass @ np.where(mass.mT != 0, logp, 0)
+    return np.asarray(means[:, 0])
 
 
 def _pools(logp: Array, weights: Array) -> tuple[Array, Array]:
@@ -130,7 +165,7 @@ def _pools(logp: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def refine(
-    integrand: Integrand, panels: Panels, max_panels: int, known: Array | None = None
+    integrand: Integrand, panels: Panels, max_panels: int | Array, known: Array | None = None, slack: float = 1
 ) -> Rule:
     """``known`` holds the members' log densities on ``panels``, if they are at hand."""
     discrete, n_rows = integrand.members.family.discrete, integrand.members.n_rows
@@ -138,21 +173,25 @@ def refine(
     by_heaviest = (integrand.found.jumping | integrand.found.bounded) & (not integrand.linear)
     for _ in range(_MAX_ROUNDS):
         order = panels.order()
-        panels, nodes = panels[order], nodes[order]
-        rule, excess = _judge(panels, nodes, by_heaviest)
-        excess[integrand.found.among_kinks(panels)] /= _OVERSTATED
+        panels, nodes = panels[order], (judged := nodes[order])
+        rule, excess = _judge(panels, nodes, by_heaviest, integrand.alone)
+        kinked = integrand.found.among_kinks(panels)
+        excess /= slack * (_RIPPLE_OVERSTATED if integrand.alone else np.where(kinked, _OVERSTATED, 1))
         count = np.bincount(panels.row, minlength=n_rows)
         worst = np.zeros(n_rows)
         np.maximum.at(worst, panels.row, excess)
-        rough = np.bincount(panels.row, excess, n_rows) > 1
-        split = rough[panels.row] & (excess > np.maximum(worst / 30, 1 / count)[panels.row] * 0.999)
+        # Alone, the pool has a small ripple from each member. Their errors add up as noise does.
+        power = 2 if integrand.alone else 1
+        rough = np.bincount(panels.row, excess**power, n_rows) > 1
+        share = np.maximum(worst**power / 30, 1 / count) ** (1 / power)
+        split = rough[panels.row] & (excess > share[panels.row] * 0.999)
         split |= _hides_a_peak(panels, nodes.log_pool)
         split &= panels.can_split(discrete) & (count < max_panels)[panels.row]
         busy = np.bincount(panels.row, split, n_rows) > 0
         whole = np.abs(rule.reference_mass - 1) < _MASS_TOLERANCE
         rule = replace(rule, converged=~rough & ~busy & whole)
         switch = ~by_heaviest & ~rule.converged & (~busy | (whole & (rule.variance > 1)))
-        switch &= not integrand.linear
+        switch &= not (integrand.linear or integrand.alone)
         by_heaviest = by_heaviest | switch
         if split.any():
             halves = panels[split].split(discrete)
@@ -160,10 +199,15 @@ def refine(
             nodes = Nodes.join(nodes[~split], integrand.evaluate(halves))
         elif not switch.any():
             break
+    if integrand.alone:
+        mass = rule.mass.sum(1).astype(np.float32)
+        felt = np.flatnonzero(mass > 0)
+        shares = sparse.csr_array((mass[felt], (rule.panels.row[felt], felt)), (n_rows, len(mass)))
+        return replace(rule, by_member=(shares @ judged.by_member)[:, None])
     return rule
 
 
-def _judge(panels: Panels, nodes: Nodes, by_heaviest: Array) -> tuple[Rule, Array]:
+def _judge(panels: Panels, nodes: Nodes, by_heaviest: Array, alone: bool) -> tuple[Rule, Array]:
     """The integrals, and each panel's error as a share of what its row may have."""
     row, n_rows = panels.row, len(by_heaviest)
 
@@ -173,9 +217,13 @@ def _judge(panels: Panels, nodes: Nodes, by_heaviest: Array) -> tuple[Rule, Arra
     def error(values: Array) -> Array:
         return np.abs(np.vecdot(nodes.probes, values[:, None])).sum(1)
 
-    reference = np.where(by_heaviest[row, None], nodes.heaviest_density, nodes.mixture)
-    weight = nodes.weight * _true_atoms(panels, np.vecdot(nodes.weight, reference), n_rows)[:, None]
-    reference_mass = total(reference)
+    if alone:
+        weight, reference, reference_mass = nodes.weight, np.zeros_like(nodes.y), np.ones(n_rows)
+    else:
+        reference = np.where(by_heaviest[row, None], nodes.heaviest_density, nodes.mixture)
+        real = _true_atoms(panels, np.vecdot(nodes.weight, reference), n_rows)
+        weight = nodes.weight * real[:, None]
+        reference_mass = total(reference)
     level = np.full(n_rows, -np.inf)
     np.maximum.at(level, row, (nodes.log_pool + np.log(np.abs(weight))).max(1))
     empty = np.isneginf(level)
@@ -183,7 +231,7 @@ def _judge(panels: Panels, nodes: Nodes, by_heaviest: Array) -> tuple[Rule, Arra
     level = np.where(empty | (level > -100), 0, level)
     pool = np.where(weight != 0, np.exp(nodes.log_pool - level[row, None]), 0)
     pool_mass = total(pool)
-    missing = total(reference - pool) / reference_mass
+    missing = 1 - pool_mass if alone else total(reference - pool) / reference_mass
     far_apart = -level - np.log(pool_mass / reference_mass)
     variance = np.where((level == 0) & (missing < 0.5), -np.log1p(-missing), far_apart)
     variance = np.where(empty, np.inf, np.maximum(variance, 0))
@@ -198,7 +246,7 @@ def _judge(panels: Panels, nodes: Nodes, by_heaviest: Array) -> tuple[Rule, Arra
         weighted = np.where((pool > 0) & np.isfinite(values), pool * values, 0)
         excess += error(weighted) / (TOLERANCE / 10 * total(np.abs(weighted)) + _ROUNDING)[row]
     leaks, mass = 1 - reference_mass > explained, weight * pool
-    rule = Rule(panels, nodes.y, mass, nodes.statistics, variance, empty, reference_mass, leaks)
+    rule = Rule(panels, nodes.y, mass, nodes.statistics, variance, empty, reference_mass, leaks, nodes.log_pool)
     return rule, np.nan_to_num(excess, nan=0.0)
 
 

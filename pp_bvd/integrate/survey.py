@@ -7,7 +7,8 @@ import numpy as np
 from pp_bvd.arrays import Array
 from pp_bvd.arrays.averages import differs, heaviest, of_members
 from pp_bvd.integrate.members import Members
-from pp_bvd.integrate.panels import ORDER, Panels
+from pp_bvd.integrate.panels import ORDER, Panels, pole_width
+from pp_bvd.integrate.poles import find_poles
 
 _LADDER = np.concatenate(
     [10.0 ** np.arange(-300, -19, 20), 4.0 ** np.arange(-26, 27), 10.0 ** np.arange(20, 151, 10)]
@@ -16,6 +17,7 @@ _INTEGER_EDGES = ORDER * 2.0 ** np.arange(49)
 _INTEGER_LADDER = 2.0 ** np.arange(53)
 # Edges of the logarithmic panels, in e-folds from the distance that holds the most mass.
 _EDGES = np.exp([-700, -130, -42, -14, -5, -2, -0.7, 0.7, 2, 5, 14, 42, 130, 700])
+_BEYOND = np.exp([0, 3, 20])
 _FEW_MEMBERS = 16
 _FADED = 30
 
@@ -46,13 +48,15 @@ class Survey:
         return np.asarray(((low <= middle) & (middle <= high)).any(1))
 
 
-def survey(members: Members, thorough: bool = False) -> Survey:
+def survey(members: Members, thorough: bool = False, leader: Array | None = None) -> Survey:
+    """``leader`` names a member for each row, to take the place of the heaviest."""
     marks, weights, n_rows = (
         members.family.landmarks(members.params),
         members.weights,
         members.n_rows,
     )
-    first, every = heaviest(weights), thorough or members.count <= _FEW_MEMBERS
+    first = heaviest(weights) if leader is None else leader
+    every = thorough or members.count <= _FEW_MEMBERS
     anchors = [of_members(each, first) for each in (*marks.centres, *marks.atoms)]
     jumping, bounded = np.zeros((2, n_rows), bool)
     outermost, kinks, own_kinks = [], [], []
@@ -93,8 +97,8 @@ def survey(members: Members, thorough: bool = False) -> Survey:
         columns[(columns[..., None] == inner[:, None]).any(-1)] = np.nan
     columns[np.isnan(columns).all(1), 0] = 0
     outer = _outermost(members, outermost)
-    leader, extremes = members.subset(first), members.subset(outer[:, None])
-    return Survey(columns, points, shared, leader, stretches, jumping, bounded, outer, extremes)
+    one, extremes = members.subset(first), members.subset(outer[:, None])
+    return Survey(columns, points, shared, one, stretches, jumping, bounded, outer, extremes)
 
 
 def _outermost(members: Members, of_breaks: list[Array]) -> Array:
@@ -140,10 +144,11 @@ def _roughness(member: Members, place: Array, spread: Array) -> list[Array]:
     return [moves & each for each in (*shapes, inside & continuous & smooth)]
 
 
-def first_panels(found: Survey, depth: float, linear: bool = False) -> Panels:
+def first_panels(found: Survey, depth: float, linear: bool = False, cuts: Array | None = None) -> Panels:
     """Panels on both sides of each anchor, out to where the mass has fallen by ``depth`` nats.
 
-    A ``linear`` pool also has mass between anchors where the heaviest member has none.
+    A ``linear`` pool also has mass between anchors where the heaviest member has none. If the
+    mass has been located, ``cuts`` holds each row's outcomes at which continuous panels end.
     """
     discrete = found.heaviest_member.family.discrete
     sides = _sides(found.anchors, discrete)
@@ -167,15 +172,25 @@ def first_panels(found: Survey, depth: float, linear: bool = False) -> Panels:
         edges = np.minimum(_INTEGER_EDGES, np.maximum(outer, np.minimum(reach, ORDER)))
     else:
         scale = np.take_along_axis(distance, peak[:, None], 1)
-        # Next to the anchor, one linear panel serves as far as the density is flat or nil.
-        felt = mass > top - 25
-        flat = np.abs(logp - np.take_along_axis(logp, felt.argmax(1)[:, None], 1)) < 0.3
-        plain = np.logical_and.accumulate(flat | ~felt, 1) & (rungs <= peak[:, None])
-        inner = np.where(plain, distance, distance[:, :1]).max(1, keepdims=True)
-        # It takes in the sliver that would lie between it and the next edge.
-        slivers = np.where(scale * _EDGES < np.minimum(2 * inner, scale), scale * _EDGES, 0)
-        inner = np.maximum(inner, np.minimum(slivers.max(1, keepdims=True), outer))
-        edges = np.hstack([np.clip(scale * _EDGES, inner, outer), outer])
+        if cuts is None:
+            # Next to the anchor, one linear panel serves as far as the density is flat or nil.
+            felt = mass > top - 25
+            flat = np.abs(logp - np.take_along_axis(logp, felt.argmax(1)[:, None], 1)) < 0.3
+            plain = np.logical_and.accumulate(flat | ~felt, 1) & (rungs <= peak[:, None])
+            inner = np.where(plain, distance, distance[:, :1]).max(1, keepdims=True)
+            # It takes in the sliver that would lie between it and the next edge.
+            edges = scale * _EDGES
+            slivers = np.where(edges < np.minimum(2 * inner, scale), edges, 0)
+            inner = np.maximum(inner, np.minimum(slivers.max(1, keepdims=True), outer))
+        else:
+            edges = sides.sign[:, None] * (cuts[sides.row] - sides.anchor[:, None])
+            last = np.maximum(edges.max(1, keepdims=True), scale * (edges <= 0).all(1)[:, None])
+            edges = np.sort(np.hstack([edges, last * _BEYOND]), 1)
+            inner = np.minimum(np.where(edges > 0, edges, np.inf).min(1, keepdims=True), outer)
+        if not linear:
+            poles = find_poles(sides, found.heaviest_member, found.extremes)
+            inner[poles, 0] = pole_width(sides.anchor[poles])
+        edges = np.hstack([inner, np.clip(edges, inner, outer), outer])
     near = np.hstack([np.zeros((len(edges), 1)), edges[:, :-1]])
     side, step = np.nonzero((edges > near) & np.isfinite(top))
     chosen = sides[side]
