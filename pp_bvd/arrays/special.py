@@ -1,9 +1,12 @@
 """Differences that would cancel if they were computed as the textbook writes them."""
 
+from functools import reduce
+
 import numpy as np
 from scipy import special
 
 from pp_bvd.arrays import Array
+from pp_bvd.arrays.averages import average
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 SMALL_GAP = 0.6
@@ -89,3 +92,40 @@ def shape_divergence(pooled: Array, shape: Array, rest: Array) -> Array:
         third = special.polygamma(2, pooled) + 1 / pooled**2 + 1 / pooled**3
         bend = np.where(close, step * step * (second / 2 + step * (third / 6)), bend)
     return 0.5 * ratio_gap(shape / pooled) + bend
+
+
+def log_beta_gap(centres: list[Array], steps: list[Array], weights: Array) -> Array | None:
+    """How far the log of the Beta function lies above its tangent, by Taylor's series.
+
+    Its weighted mean is good to 5e-9. None if the series would be long, or would cancel.
+    """
+    centres, steps = [*centres, reduce(np.add, centres)], [*steps, reduce(np.add, steps)]
+    if not all(a.min() > 1e-6 and a.max() < 1e10 for a in centres):
+        return None
+    squares = [np.square(x) for x in steps]
+    pairs = list(zip(centres, squares, strict=True))
+    # Each term of a series is at most this share of the one before.
+    ratios = np.array([(np.sqrt(x.max(-1, keepdims=True)) / a).max(initial=1e-6) for a, x in pairs])
+    *parts, whole = (special.zeta(2, a) * average(x, weights) for a, x in pairs)
+    cancels = np.max((sum(parts) + whole) / np.maximum(sum(parts) - whole, 1e-300), initial=1)
+    if not (ratios.max() < 0.4 and cancels < 1e3):
+        return None
+    lasts = 1 + np.ceil(np.log(1e-8 / cancels) / np.log(ratios))
+    *gaps, result = map(_gammaln_gap, centres, steps, squares, lasts)
+    np.negative(result, out=result)
+    for each in gaps:
+        result += each
+    return result
+
+
+def _gammaln_gap(centre: Array, step: Array, square: Array, last: float) -> Array:
+    """The terms of ``gammaln(centre + step)`` from the second power to the ``last``."""
+    powers = np.arange(last, 1, -1).reshape(-1, 1, 1, 1)
+    highest, *middle, lowest = special.zeta(powers, centre) * (-1.0) ** powers / powers
+    result: Array = highest * step
+    for coefficient in middle:
+        result += coefficient
+        result *= step
+    result += lowest
+    result *= square
+    return result

@@ -1,5 +1,6 @@
 """The Gamma, and the families that are built from it."""
 
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
@@ -8,7 +9,14 @@ from scipy import special, stats
 from pp_bvd.arrays import Array, Params, kernels
 from pp_bvd.arrays.averages import average
 from pp_bvd.arrays.factored import Factored, Product
-from pp_bvd.arrays.special import HALF_LOG_2PI, gap, ratio_gap, shape_divergence, stirling_rest
+from pp_bvd.arrays.special import (
+    HALF_LOG_2PI,
+    gap,
+    log_beta_gap,
+    ratio_gap,
+    shape_divergence,
+    stirling_rest,
+)
 from pp_bvd.families.base import ClosedForm, Frozen, averaged, log_from, within
 from pp_bvd.families.family import Pooled
 from pp_bvd.integrate.members import Landmarks
@@ -132,46 +140,80 @@ class InverseGamma(Gamma):
 
 
 class Dirichlet(ClosedForm):
-    """Parameters: the concentrations and their sum, then ``stirling_rest`` of each."""
+    """Parameters: the concentrations."""
 
     event_ndim = 1
     signatures = (("a",),)
     core_ndims: ClassVar = {"a": 1}
 
     def parametrize(self, given: dict[str, Array]) -> Params:
-        a = given["a"]
-        total = a.sum(0)
-        return [a, total, stirling_rest(a), stirling_rest(total)]
+        return [given["a"]]
+
+    @staticmethod
+    def concentrations(params: Params) -> list[Array]:
+        return list(params[0])
+
+    @staticmethod
+    def shares(y: Array) -> Array:
+        """The outcome's share of each part."""
+        return y
 
     def logp(self, params: Params, y: Array) -> Array:
-        a, total, rest, total_rest = params
-        ratio, half_log_total = y * total / a, 0.5 * np.log(total)
-        log_ratio = np.log(ratio)
-        # Stirling's formula, term by term, leaves nothing large to cancel.
-        terms = a * (log_ratio - (ratio - 1)) - 0.5 * log_ratio - rest
-        terms += half_log_total - (0.5 * np.log(y) + HALF_LOG_2PI)
-        if not (y > 0).all():
-            terms = np.where(y == 0, special.xlogy(a - 1, y) - np.log(a / total), terms)
-        result = terms.sum(0) - (half_log_total - HALF_LOG_2PI - total_rest)
+        parts, y = self.concentrations(params), self.shares(y)
+        total = reduce(np.add, parts)
+        half_log_total = 0.5 * np.log(total)
+        result = HALF_LOG_2PI + stirling_rest(total) - half_log_total
+        for a, share in zip(parts, y, strict=True):
+            ratio = share * (total / a)
+            log_ratio = np.log(ratio)
+            # Stirling's formula, term by term, leaves nothing large to cancel.
+            term = a * (log_ratio - (ratio - 1)) - 0.5 * log_ratio - stirling_rest(a)
+            term += half_log_total - (0.5 * np.log(share) + HALF_LOG_2PI)
+            if not (share > 0).all():
+                term = np.where(share == 0, special.xlogy(a - 1, share) - np.log(a / total), term)
+            result = result + term
         return within((y >= 0).all(0) & (np.abs(y.sum(0) - 1) < 1e-4), result)
 
     def centre(self, params: Params, weights: Array) -> Params:
-        a, total = average(params[0], weights), average(params[1], weights)
-        return a, total, stirling_rest(a), stirling_rest(total)
+        return [average(each, weights) for each in params]
 
     def divergence(self, first: Params, second: Params) -> Array:
-        a, total, rest, total_rest = second
-        shares = a * ratio_gap((first[0] / first[1]) * (total / a))
-        parts = shares + shape_divergence(first[0], a, rest)
-        return parts.sum(0) - shape_divergence(first[1], total, total_rest)
+        ours, theirs = self.concentrations(first), self.concentrations(second)
+        pooled, total = reduce(np.add, ours), reduce(np.add, theirs)
+        result = -shape_divergence(pooled, total, stirling_rest(total))
+        for own, a in zip(ours, theirs, strict=True):
+            result += a * ratio_gap((own / pooled) * (total / a))
+            result += shape_divergence(own, a, stirling_rest(a))
+        return result
+
+    def pool(self, params: Params, weights: Array) -> Pooled:
+        anywhere = np.ones((len(params[0]),) * self.event_ndim + (1, 1, 1))
+        return self.expanded(params, weights, anywhere)[0]
+
+    def expanded(self, params: Params, weights: Array, y: Array) -> tuple[Pooled, Factored]:
+        centre = self.centre(params, weights)
+        pooled = self.concentrations(centre)
+        steps = [a - mean for a, mean in zip(self.concentrations(params), pooled, strict=True)]
+        divergences = log_beta_gap(pooled, steps, weights)
+        if divergences is None:
+            divergences = self.divergence(centre, params)
+        # A member's loss is the pool's, plus its divergence, plus each residual times its step.
+        of_total = special.digamma(reduce(np.add, pooled))
+        slopes = (
+            Product(step, special.digamma(a) - of_total - np.log(share))
+            for a, step, share in zip(pooled, steps, self.shares(y), strict=True)
+        )
+        losses = Factored(divergences, *slopes, -self.logp(centre, y))
+        return averaged(Factored(divergences), weights), losses
 
     def entropy(self, params: Params) -> Array:
-        a, total = params[:2]
+        a = kernels.stack(*self.concentrations(params))
+        total = a.sum(0)
         expected_logs = special.digamma(a) - special.digamma(total)
         return (special.gammaln(a) - (a - 1) * expected_logs).sum(0) - special.gammaln(total)
 
     def mean(self, params: Params) -> Array:
-        return params[0] / params[1]
+        return params[0] / params[0].sum(0)
 
     def keywords(self, params: Params) -> dict[str, Array]:
         return {"a": params[0]}
@@ -181,7 +223,7 @@ class Dirichlet(ClosedForm):
 
 
 class Beta(Dirichlet):
-    """A Dirichlet in (y, 1 - y)."""
+    """A Dirichlet in (y, 1 - y). Its two parameters are kept apart, as rows often share one."""
 
     event_ndim = 0
     signatures = (("alpha", "beta"), ("mu", "nu"), ("mu", "sigma"))
@@ -191,20 +233,25 @@ class Beta(Dirichlet):
         if "mu" in given:
             mu = given["mu"]
             nu = given["nu"] if "nu" in given else mu * (1 - mu) / np.square(given["sigma"]) - 1
-            given = {"alpha": mu * nu, "beta": (1 - mu) * nu}
-        return super().parametrize({"a": kernels.stack(given["alpha"], given["beta"])})
+            return [mu * nu, (1 - mu) * nu]
+        return [given["alpha"], given["beta"]]
 
-    def logp(self, params: Params, y: Array) -> Array:
-        return super().logp(params, np.stack([y, 1 - y]))
+    @staticmethod
+    def concentrations(params: Params) -> list[Array]:
+        return list(params)
+
+    @staticmethod
+    def shares(y: Array) -> Array:
+        return np.stack([y, 1 - y])
 
     def mean(self, params: Params) -> Array:
-        return super().mean(params)[0]
+        return params[0] / (params[0] + params[1])
 
     def landmarks(self, params: Params) -> Landmarks:
         return Landmarks(breaks=[np.zeros((1, 1, 1)), np.ones((1, 1, 1))])
 
     def keywords(self, params: Params) -> dict[str, Array]:
-        return {"alpha": params[0][0], "beta": params[0][1]}
+        return {"alpha": params[0], "beta": params[1]}
 
     def scipy(self, **keywords: Array) -> Frozen:
         return stats.beta(keywords["alpha"], keywords["beta"])
