@@ -58,7 +58,7 @@ class Cheaper:
             return self._times(factor * inner[0], inner[1])
         if made_by(x, ps.Log1p):
             # A log density is added to others, so only its absolute error counts.
-            return factor * pt.switch(abs(factor) < _MODEST, pt.log(inner[0] + np.float64(1)), x)
+            return factor * pt.switch(abs(factor) < _MODEST, pt.log(_one_plus(inner[0])), x)
         if made_by(x, ps.Sqr) and made_by(inner[0], ps.Mul):
             scale, *scaled = inner[0].owner.inputs
             if len(scaled) == 1 and self._varies[scale] in Axes.MEMBER:
@@ -81,6 +81,15 @@ class Cheaper:
                 log = -log_of(factor.owner.inputs[0]) if inverted else log_of(factor)
                 return pt.switch(factor > np.float64(0), pt.log(outcome) + log, pt.log(x))
         return pt.log(x)
+
+
+def _one_plus(x: Variable) -> Variable:
+    """``1 - y ** a`` keeps its digits near ``y = 1``, where a density may have a pole."""
+    if made_by(x, ps.Neg) and made_by(x.owner.inputs[0], ps.Switch):
+        condition, power, otherwise = x.owner.inputs[0].owner.inputs
+        if made_by(power, ps.Exp):
+            return pt.switch(condition, -pt.expm1(power.owner.inputs[0]), np.float64(1) - otherwise)
+    return x + np.float64(1)
 
 
 def _whole_power(base: Variable, exponent: int) -> Variable:

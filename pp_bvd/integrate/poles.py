@@ -55,7 +55,9 @@ class PowerLaws:
     def pools(self, logp: Array, weights: Array) -> tuple[Array, Array]:
         """The members' log geometric mean and their arithmetic mean, both flattened."""
         each = np.moveaxis(self.flattened(np.moveaxis(logp, -1, 0)), 0, -1)
-        return self.flattened(average(logp, weights)[..., 0]), average(np.exp(each), weights)[..., 0]
+        return self.flattened(average(logp, weights)[..., 0]), average(np.exp(each), weights)[
+            ..., 0
+        ]
 
     def rule(self, log_pool: Array) -> tuple[Array, Array]:
         """Weights that give a log density its mean under the pool, and probes of any curvature."""

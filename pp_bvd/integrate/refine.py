@@ -165,7 +165,11 @@ def _pools(logp: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def refine(
-    integrand: Integrand, panels: Panels, max_panels: int | Array, known: Array | None = None, slack: float = 1
+    integrand: Integrand,
+    panels: Panels,
+    max_panels: int | Array,
+    known: Array | None = None,
+    slack: float = 1,
 ) -> Rule:
     """``known`` holds the members' log densities on ``panels``, if they are at hand."""
     discrete, n_rows = integrand.members.family.discrete, integrand.members.n_rows
@@ -176,7 +180,9 @@ def refine(
         panels, nodes = panels[order], (judged := nodes[order])
         rule, excess = _judge(panels, nodes, by_heaviest, integrand.alone)
         kinked = integrand.found.among_kinks(panels)
-        excess /= slack * (_RIPPLE_OVERSTATED if integrand.alone else np.where(kinked, _OVERSTATED, 1))
+        excess /= slack * (
+            _RIPPLE_OVERSTATED if integrand.alone else np.where(kinked, _OVERSTATED, 1)
+        )
         count = np.bincount(panels.row, minlength=n_rows)
         worst = np.zeros(n_rows)
         np.maximum.at(worst, panels.row, excess)
@@ -246,7 +252,17 @@ def _judge(panels: Panels, nodes: Nodes, by_heaviest: Array, alone: bool) -> tup
         weighted = np.where((pool > 0) & np.isfinite(values), pool * values, 0)
         excess += error(weighted) / (TOLERANCE / 10 * total(np.abs(weighted)) + _ROUNDING)[row]
     leaks, mass = 1 - reference_mass > explained, weight * pool
-    rule = Rule(panels, nodes.y, mass, nodes.statistics, variance, empty, reference_mass, leaks, nodes.log_pool)
+    rule = Rule(
+        panels,
+        nodes.y,
+        mass,
+        nodes.statistics,
+        variance,
+        empty,
+        reference_mass,
+        leaks,
+        nodes.log_pool,
+    )
     return rule, np.nan_to_num(excess, nan=0.0)
 
 

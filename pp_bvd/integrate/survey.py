@@ -144,7 +144,9 @@ def _roughness(member: Members, place: Array, spread: Array) -> list[Array]:
     return [moves & each for each in (*shapes, inside & continuous & smooth)]
 
 
-def first_panels(found: Survey, depth: float, linear: bool = False, cuts: Array | None = None) -> Panels:
+def first_panels(
+    found: Survey, depth: float, linear: bool = False, cuts: Array | None = None
+) -> Panels:
     """Panels on both sides of each anchor, out to where the mass has fallen by ``depth`` nats.
 
     A ``linear`` pool also has mass between anchors where the heaviest member has none. If the

@@ -47,7 +47,5 @@ def test_a_wide_student_t_takes_few_nodes(width, monkeypatch):
 
 def test_a_pool_far_from_every_member():
     mu = np.random.default_rng(5).normal(np.tile([-80, 100], 150), 3)[:, None]
-    result = bvd.decompose(
-        bvd.from_predictions([0.0], "SkewNormal", mu=mu, sigma=2.0, alpha=0.0)
-    )
+    result = bvd.decompose(bvd.from_predictions([0.0], "SkewNormal", mu=mu, sigma=2.0, alpha=0.0))
     assert result.variance == pytest.approx(mu.var() / 8, 1e-6)
