@@ -70,25 +70,39 @@ class Cheaper:
             return _whole_power(base, whole)
         if isinstance(exponent, Constant) or not self._is_large(base**exponent):
             return None
-        return pt.switch(base > np.float64(0), pt.exp(exponent * self._log(base)), base**exponent)
+        usable = base > np.float64(0)
+        if self._moves(base) and not self._moves(exponent):
+            # A count of zero keeps the fast branch. A product is tested without being built.
+            outcome, factor = self._factors(base) or (base, np.float64(1))
+            usable = (outcome >= np.float64(0)) & (pt.neq(exponent, 0) & (factor > np.float64(0)))
+        return pt.switch(usable, pt.exp(exponent * self._log(base)), base**exponent)
 
-    def _log_of(self, x: Variable) -> Variable:
-        """The logarithm of a product is a sum of two that are much smaller."""
+    def _factors(self, x: Variable) -> tuple[Variable, Variable] | None:
+        """Of a large product: what comes from the outcome alone, and what from the members."""
         if made_by(x, ps.Mul) and self._is_large(x) and len(x.owner.inputs) == 2:
             outcome, factor = sorted(x.owner.inputs, key=lambda each: not self._moves(each))
             if Axes.MEMBER not in self._varies[outcome] and not self._moves(factor):
-                inverted = made_by(factor, ps.Reciprocal)
-                log = -log_of(factor.owner.inputs[0]) if inverted else log_of(factor)
-                return pt.switch(factor > np.float64(0), pt.log(outcome) + log, pt.log(x))
-        return pt.log(x)
+                return outcome, factor
+        return None
+
+    def _log_of(self, x: Variable) -> Variable:
+        """The logarithm of a product is a sum of two that are much smaller."""
+        if not (factors := self._factors(x)):
+            return pt.log(x)
+        outcome, factor = factors
+        inverted = made_by(factor, ps.Reciprocal)
+        log = -log_of(factor.owner.inputs[0]) if inverted else log_of(factor)
+        return pt.switch(factor > np.float64(0), pt.log(outcome) + log, pt.log(x))
 
 
 def _one_plus(x: Variable) -> Variable:
     """``1 - y ** a`` keeps its digits near ``y = 1``, where a density may have a pole."""
     if made_by(x, ps.Neg) and made_by(x.owner.inputs[0], ps.Switch):
         condition, power, otherwise = x.owner.inputs[0].owner.inputs
-        if made_by(power, ps.Exp):
-            return pt.switch(condition, -pt.expm1(power.owner.inputs[0]), np.float64(1) - otherwise)
+        if made_by(power, ps.Exp) and made_by(otherwise, ps.Pow):
+            # A node that two switches shared would run whichever branches are taken.
+            plain = np.float64(1) - pt.pow(*otherwise.owner.inputs)
+            return pt.switch(condition, -pt.expm1(power.owner.inputs[0]), plain)
     return x + np.float64(1)
 
 

@@ -33,6 +33,7 @@ def landmarks_of(logp: Variable, varies: Variation, discrete: bool) -> dict[str,
     """The fields of `Landmarks`, as graphs that are free of the outcome."""
     found: dict[str, list[Variable]] = {"breaks": [], "centres": [], "atoms": []}
     shifted: set[Variable] = set()
+    transformed = _transformed(logp)
     for node in toposort([logp]):
         output, op = node.outputs[0], core_op(node)
         moving = [each for each in node.inputs if Axes.NODE in varies[each]]
@@ -48,9 +49,19 @@ def landmarks_of(logp: Variable, varies: Variation, discrete: bool) -> dict[str,
             found["breaks" if discrete else "atoms"] += _solve(x, others[0], varies)
         elif isinstance(op, _BREAK_AT_ZERO):
             found["breaks"] += _solve(x, _ZERO, varies)
-        elif is_shift and not discrete and x not in shifted:
+        elif is_shift and not discrete and x not in shifted and output in transformed:
             found["centres"] += _solve(output, _ZERO, varies)
     return {kind: _distinct(roots, varies) for kind, roots in found.items()}
+
+
+def _transformed(logp: Variable) -> set[Variable]:
+    """All but the terms that are only added up. A constant added to those shifts no outcome."""
+    found: set[Variable] = set()
+    for node in reversed(list(toposort([logp]))):
+        adds = isinstance(core_op(node), ps.Add | ps.Sub | ps.Switch)
+        if not adds or node.outputs[0] in found:
+            found.update(node.inputs)
+    return found
 
 
 def _distinct(roots: list[Variable], varies: Variation) -> list[Variable]:

@@ -13,7 +13,6 @@ import numpy as np
 
 from pp_bvd.arrays import Array
 from pp_bvd.arrays.averages import average, of_members, of_rows
-from pp_bvd.arrays.special import gap
 from pp_bvd.integrate.members import Members
 from pp_bvd.integrate.panels import ORDER, Panels
 from pp_bvd.integrate.refine import TOLERANCE
@@ -60,7 +59,7 @@ class _Grid:
     """Each row's nodes side by side, with the pool of the pilot's typical members on them.
 
     A member's ``spread`` is its log density less ``level``. Its divergence from that pool is the
-    mean of ``-spread``, and also of ``gap(spread)``. The second costs more, but can be taken over
+    mean of ``-spread``, and also of ``_gap(spread)``. The second costs more, but can be taken over
     part of the axis, and a kink hardly disturbs it.
     """
 
@@ -74,7 +73,7 @@ class _Grid:
 
     def features(self, spread: Array) -> Array:
         """What the pilot can be made to match, as (rows, features, members)."""
-        return np.hstack([spread, gap(np.minimum(spread, 50))]) if self.kinked else spread
+        return np.hstack([spread, _gap(spread)]) if self.kinked else spread
 
     def targets(self, features: Array) -> Array:
         """The sums of features whose means decide log Z."""
@@ -131,6 +130,15 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
     shares = of_members(members.weights, tested)[:, 0]
     valid &= np.where(shares > 0, missed * shares, 0).sum(1) < allowed / 2
     return Compression(replace(pilot, weights=weights), valid, logp, divergences, outliers)
+
+
+def _gap(spread: Array) -> Array:
+    """``exp(spread) - 1 - spread``. Its absolute error is what counts, and ``expm1`` is slower."""
+    spread = np.minimum(spread, 50)
+    result: Array = np.exp(spread)
+    result -= 1
+    result -= spread
+    return result
 
 
 def _centred(x: Array) -> Array:
@@ -259,7 +267,7 @@ def _score(
             values = members.logp(rows, y[used])
             if grid.kinked and (which := curved[used] > 0).any():
                 values = values.copy()
-                values[which] = gap(np.minimum(values[which] - level[used][which], 50))
+                values[which] = _gap(values[which] - level[used][which])
             means[used] = average(values, of_rows(members.weights, rows)) - centres[used]
             np.subtract(values, centres[used], out=scores[used], casting="same_kind")
     if not members.weights.all():

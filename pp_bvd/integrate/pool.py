@@ -126,7 +126,9 @@ def _compressed(
     # The fit knows nothing of the mass that lies between a pole and its nearest node.
     poles = np.bincount(panels.row, panels.is_pole, len(rows)) > 0
     hopeful = located.converged & fit.valid & ~poles
-    compressed = replace(integrand, members=fit.pilot, everyone=members if hopeful.any() else None)
+    # A row that has failed already gets no more panels, and no scores of all members at its kinks.
+    found = replace(found, kinks=np.where(hopeful[:, None], found.kinks, np.nan))
+    compressed = replace(integrand, members=fit.pilot, found=found, everyone=members)
     rule = refine(compressed, located.panels, 200 * hopeful, fit.logp)
     sound = rule.converged & hopeful
     rule = replace(rule, converged=sound)

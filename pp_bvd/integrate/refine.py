@@ -86,6 +86,11 @@ class Integrand:
     # Use no reference. The caller vouches for the atoms, and that the densities add up to one.
     alone: bool = False
 
+    @property
+    def by_heaviest(self) -> Array:
+        """The rows whose mixture has too many jumps to be their reference."""
+        return np.asarray((self.found.jumping | self.found.bounded) & (not self.linear))
+
     def evaluate(self, panels: Panels, known: Array | None = None) -> Nodes:
         rough = self.found.among_kinks(panels)
         if self.everyone is None or not rough.any():
@@ -104,11 +109,12 @@ class Integrand:
         by_member = np.empty((len(y), members.count * self.alone), np.float32)
         of_heaviest = self.found.heaviest_member.logp(panels.row, y)[..., 0].copy()
         statistics, poles = [], panels.is_pole
+        no_mixture = self.alone or (self.by_heaviest.all() and members.weights.min() >= 0)
         for part in members.chunks(len(y), ORDER):
             rows = panels.row[part]
             logp = members.logp(rows, y[part]) if known is None else known[part]
             weights = of_rows(members.weights, rows)
-            if self.alone:
+            if no_mixture:
                 log_pool[part] = average(logp, weights)[..., 0]
             else:
                 log_pool[part], mixture[part] = _pools(logp, weights)
@@ -174,7 +180,7 @@ def refine(
     """``known`` holds the members' log densities on ``panels``, if they are at hand."""
     discrete, n_rows = integrand.members.family.discrete, integrand.members.n_rows
     nodes = integrand.evaluate(panels, known)
-    by_heaviest = (integrand.found.jumping | integrand.found.bounded) & (not integrand.linear)
+    by_heaviest = integrand.by_heaviest
     for _ in range(_MAX_ROUNDS):
         order = panels.order()
         panels, nodes = panels[order], (judged := nodes[order])
