@@ -73,12 +73,16 @@ class Members(Generic[D]):
         if self.atoms is None or y.size * self.count < _CHUNK_CELLS // 8:
             return self._logp(rows, y)
         on_atom = (y[..., None] == self.atoms[rows][:, None]).any(-1)
-        if on_atom.all() or not on_atom.any():
+        if not on_atom.any():
             return self._logp(rows, y)
         # An atom's mass is often a costly distribution function, which other nodes are spared.
-        logp = np.array(self._logp(rows, np.where(on_atom, y[~on_atom][0], y)))
-        lines = np.arange(self.n_rows)[rows][np.nonzero(on_atom)[0]]
-        logp[on_atom] = self._logp(lines, y[on_atom][:, None])[:, 0]
+        logp = np.empty((*y.shape, self.count))
+        if not on_atom.all():
+            logp[:] = self._logp(rows, np.where(on_atom, y[~on_atom][0], y))
+        lines, places = np.arange(self.n_rows)[rows][np.nonzero(on_atom)[0]], y[on_atom]
+        # All nodes of an atom's panel are at one place.
+        new = np.r_[True, (np.diff(lines) != 0) | (np.diff(places) != 0)]
+        logp[on_atom] = self._logp(lines[new], places[new, None])[new.cumsum() - 1, 0]
         return logp
 
     def _logp(self, rows: Array | slice, y: Array) -> Array:

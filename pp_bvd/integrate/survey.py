@@ -17,9 +17,12 @@ _INTEGER_EDGES = ORDER * 2.0 ** np.arange(49)
 _INTEGER_LADDER = 2.0 ** np.arange(53)
 # Edges of the logarithmic panels, in e-folds from the distance that holds the most mass.
 _EDGES = np.exp([-700, -130, -42, -14, -5, -2, -0.7, 0.7, 2, 5, 14, 42, 130, 700])
+# Further edges, as multiples of the distance to the last cut.
 _BEYOND = np.exp([0, 3, 20])
 _FEW_MEMBERS = 16
 _FADED = 30
+# How much a log density may change over one step of the test for a kink.
+_GENTLE = 0.005
 
 
 @dataclass(frozen=True)
@@ -136,8 +139,13 @@ def _roughness(member: Members, place: Array, spread: Array) -> list[Array]:
     y = np.broadcast_to(place[:, 0] + spread[:, 0] * steps, (member.n_rows, len(steps)))
     logp = member.logp(slice(None), y)[..., 0]
     moves = moves & np.isfinite(logp).any(1)
-    slope = np.nan_to_num(np.abs(np.diff(logp[:, :5])), posinf=0).max(1)
-    smooth = np.abs(np.diff(logp[:, :5], 4)[:, 0]) < 1e-3 * slope + 1e-7
+    changes = np.abs(np.diff(logp[:, :5]))
+    slope = np.nan_to_num(changes, posinf=0).max(1)
+    # Over steps that are long beside the member's own scale, any curve would look rough.
+    shrink = np.where(np.isfinite(changes).all(1), np.clip(_GENTLE / slope, 1e-3, 1), 1 / 16)
+    near = member.logp(slice(None), place[:, 0] + spread[:, 0] * shrink[:, None] * steps[:5])[..., 0]
+    smooth = np.abs(np.diff(near, 4)[:, 0]) < 1e-3 * np.abs(np.diff(near)).max(1) + 1e-7
+    smooth &= np.isfinite(near).all(1)
     continuous = np.abs(logp[:, 5] - logp[:, 6]) < 1e-2 * slope + 1e-7
     inside = np.isfinite(logp[:, 5:]).all(1)
     shapes = [inside & continuous & ~smooth, inside & ~continuous, ~inside]
