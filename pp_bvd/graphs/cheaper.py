@@ -6,14 +6,18 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar as ps
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import Join
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Max, Sum
 
 from pp_bvd.arrays import Axes
 from pp_bvd.graphs.links import log_of
-from pp_bvd.graphs.rewriting import Variation, as_float, equals, made_by, size_of
+from pp_bvd.graphs.rewriting import Variation, as_float, constant, equals, made_by, size_of
 
 _EVERY_CELL = Axes.NODE | Axes.MEMBER
 _MODEST = 100.0
+_FEW_COMPONENTS = [(2,), (3,)]
 _SMALL_POWERS = range(1, 9)
 
 
@@ -22,12 +26,17 @@ class Cheaper:
 
     def __init__(self, varies: Variation) -> None:
         self._varies, self._log = varies, cache(self._log_of)
+        # For each mixture that was rewritten, the maximum that its old form took.
+        self._tops: dict[Variable, Variable] = {}
 
     def __call__(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         output = node.outputs[0]
         if not isinstance(node.op, Elemwise) or output.dtype != "float64":
             return None
-        made = self._rewritten(node.op.scalar_op, inputs) if self._moves(output) else None
+        if not self._moves(output):
+            return None
+        made = self._mixture(node.op.scalar_op, inputs)
+        made = self._rewritten(node.op.scalar_op, inputs) if made is None else made
         return None if made is None or made.type.shape != output.type.shape else [made]
 
     def _moves(self, var: Variable) -> bool:
@@ -35,6 +44,41 @@ class Cheaper:
 
     def _is_large(self, var: Variable) -> bool:
         return _EVERY_CELL in self._varies[var]
+
+    def _mixture(self, op: ps.ScalarOp, inputs: list[Variable]) -> Variable | None:
+        """A few components are scored one by one, which spares stacking them and two passes."""
+        if isinstance(op, ps.Switch) and self._tops.get(inputs[2]) is inputs[1]:
+            # PyTensor 3's guard against an infinite maximum, which the new sum does not need.
+            return inputs[2] if made_by(inputs[0], ps.IsInf) else None
+        top = _top_of_log_sum(op, inputs)
+        logs = None if top is None else top.owner.inputs[0]
+        if logs is None or logs.type.shape not in _FEW_COMPONENTS:
+            return None
+        try:
+            total = reduce(_log_add, (self._entry(logs, k, {}) for k in range(size_of(logs))))
+        except LookupError:
+            return None
+        self._tops[total] = top
+        return total
+
+    def _entry(self, x: Variable, k: int, known: dict[Variable, Variable]) -> Variable:
+        """``x[k]``, computed without the other entries."""
+        k = 0 if x.type.shape == (1,) else k
+        if not self._moves(x):
+            return constant(x.data[k]) if isinstance(x, Constant) else x[k]
+        if x in known:
+            return known[x]
+        op, inputs = (x.owner.op, x.owner.inputs) if x.owner else (None, [])
+        parts = [each for each in inputs if each.ndim]
+        if isinstance(op, Elemwise) and len(x.owner.outputs) == 1:
+            known[x] = Elemwise(op.scalar_op)(*(self._entry(each, k, known) for each in inputs))
+        elif isinstance(op, DimShuffle) and not parts:
+            known[x] = inputs[0]
+        elif isinstance(op, Join) and all(each.type.shape == (1,) for each in parts):
+            known[x] = as_float(self._entry(parts[k], 0, known))
+        else:
+            raise LookupError
+        return known[x]
 
     def _rewritten(self, op: ps.ScalarOp, inputs: list[Variable]) -> Variable | None:
         if not isinstance(op, ps.Add | ps.Mul | ps.TrueDiv | ps.Pow | ps.Log):
@@ -93,6 +137,31 @@ class Cheaper:
         inverted = made_by(factor, ps.Reciprocal)
         log = -log_of(factor.owner.inputs[0]) if inverted else log_of(factor)
         return pt.switch(factor > np.float64(0), pt.log(outcome) + log, pt.log(x))
+
+
+def _top_of_log_sum(op: ps.ScalarOp, inputs: list[Variable]) -> Variable | None:
+    """``max(x)``, if this is PyTensor's stable ``log(sum(exp(x)))``: ``max(x) + log(...)``."""
+    if not isinstance(op, ps.Add) or len(inputs) != 2:
+        return None
+    for top, rest in (inputs, inputs[::-1]):
+        if not (made_by(top, Max) and rest.owner and top in ancestors([rest])):
+            continue
+        # PyTensor 3 has an op for the rest. PyTensor 2 guards each term against an infinite top.
+        steps = [rest]
+        while len(steps) < 4 and steps[-1].owner:
+            steps.append(steps[-1].owner.inputs[0])
+        guarded = len(steps) == 4 and all(map(made_by, steps, (ps.Log, Sum, ps.Switch, ps.IsInf)))
+        if guarded or type(rest.owner.op).__name__ == "LogSumExp":
+            return top
+    return None
+
+
+def _log_add(a: Variable, b: Variable) -> Variable:
+    """``log(exp(a) + exp(b))``."""
+    high = pt.maximum(a, b)
+    # A slow exponential and a NaN are avoided where one, or each, is minus infinity.
+    step = pt.maximum(pt.minimum(a, b) - pt.maximum(high, np.float64(-1e300)), np.float64(-50))
+    return high + pt.log(pt.exp(step) + np.float64(1))
 
 
 def _one_plus(x: Variable) -> Variable:
