@@ -143,7 +143,7 @@ class Dirichlet(ClosedForm):
     """Parameters: the concentrations."""
 
     event_ndim = 1
-    signatures = (("a",),)
+    signatures: tuple[tuple[str, ...], ...] = (("a",),)
     core_ndims: ClassVar = {"a": 1}
 
     def parametrize(self, given: dict[str, Array]) -> Params:

@@ -2,4 +2,5 @@
 
 ``survey`` lays panels where the mass is, ``refine`` splits them until each row's error is small,
 ``compress`` lets a few members stand for thousands, and ``pool`` puts the three together.
+``apart`` takes the rows whose members lie far apart, and ``poles`` the mass beside a singularity.
 """

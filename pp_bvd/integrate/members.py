@@ -14,6 +14,12 @@ from pp_bvd.workers import is_abandoned
 _CHUNK_CELLS = 2**17
 
 
+def give_up_if_abandoned() -> None:
+    """Ctrl-C does not reach a worker thread, so each long loop asks for itself."""
+    if is_abandoned():
+        raise CancelledError
+
+
 @dataclass(frozen=True)
 class Landmarks:
     """Outcomes of interest, each an array over rows and members."""
@@ -86,9 +92,7 @@ class Members(Generic[D]):
         return logp
 
     def _logp(self, rows: Array | slice, y: Array) -> Array:
-        # Every long loop of the integrator comes through here, a cache-sized piece at a time.
-        if is_abandoned():
-            raise CancelledError
+        give_up_if_abandoned()
         logp = self.family.logp([of_rows(each, rows) for each in self.params], y[..., None])
         if not logp.max() < np.inf:
             # Overflow far out in a tail. Were there mass, the check of the total would miss it.

@@ -43,7 +43,7 @@ class Part:
     rows: Array
     rule: Rule
     members: Members
-    # All members' divergences from the pool up to a constant, if ``members`` only stand for them.
+    # All members' divergences from the pool up to a constant, if they are at hand.
     divergences: Array | None = None
 
 
@@ -56,7 +56,7 @@ def integrate(
 ) -> Iterator[Part]:
     """Yield rules until every row has one, each stage costlier than the one before."""
     rows, outliers = np.arange(members.n_rows), np.empty((members.n_rows, 0), int)
-    tried = np.zeros(members.n_rows, bool)
+    taken_apart = np.zeros(members.n_rows, bool)
     pilots = [size for size in _PILOTS if members.count >= 4 * size and not linear]
     for pilot, thorough in [*((size, False) for size in pilots), (0, False), (0, True)]:
         some = members.rows(rows)
@@ -84,14 +84,13 @@ def integrate(
         yield replace(part, rule=rule)
         left = ~rule.converged
         if pilot and statistic is None:
-            wide = ~(rule.variance < _WIDE[pilot]) & ~tried[rows]
-            wide = np.flatnonzero(left & wide)
-            tried[rows[wide]] = True
+            wide = np.flatnonzero(left & ~(rule.variance < _WIDE[pilot]) & ~taken_apart[rows])
+            taken_apart[rows[wide]] = True
             for start in range(0, len(wide), _WIDE_ROWS):
                 group = wide[start : start + _WIDE_ROWS]
-                apart = integrate_apart(some.rows(group))
+                apart = integrate_apart(theirs := some.rows(group))
                 assert apart.by_member is not None
-                yield Part(rows[group], apart, some.rows(group), -apart.by_member)
+                yield Part(rows[group], apart, theirs, -apart.by_member)
                 left[group] = ~apart.converged
         rows, masses, outliers = rows[left], rule.reference_mass[left], outliers[left]
         if not rows.size:

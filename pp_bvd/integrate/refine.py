@@ -3,7 +3,8 @@
 Z is taken as the ratio of two sums over the same nodes: of the members' geometric mean, and of a
 reference whose mass is known to be one. With their arithmetic mean as the reference, the two agree
 to first order, so the rule's error cancels and a variance of 1e-9 keeps its digits. The reference
-also proves that no mass was missed. Where the members lie far apart, one of them is the reference.
+also proves that no mass was missed. Where the mixture is too rough, one member is the reference.
+A large variance needs no reference, and the pool can be taken ``alone``.
 """
 
 from collections.abc import Callable
@@ -177,7 +178,10 @@ def refine(
     known: Array | None = None,
     slack: float = 1,
 ) -> Rule:
-    """``known`` holds the members' log densities on ``panels``, if they are at hand."""
+    """``known`` holds the members' log densities on ``panels``, if they are at hand.
+
+    ``slack`` widens the tolerance, for a rule that is only a guide to another.
+    """
     discrete, n_rows = integrand.members.family.discrete, integrand.members.n_rows
     nodes = integrand.evaluate(panels, known)
     by_heaviest = integrand.by_heaviest

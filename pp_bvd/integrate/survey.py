@@ -143,7 +143,9 @@ def _roughness(member: Members, place: Array, spread: Array) -> list[Array]:
     slope = np.nan_to_num(changes, posinf=0).max(1)
     # Over steps that are long beside the member's own scale, any curve would look rough.
     shrink = np.where(np.isfinite(changes).all(1), np.clip(_GENTLE / slope, 1e-3, 1), 1 / 16)
-    near = member.logp(slice(None), place[:, 0] + spread[:, 0] * shrink[:, None] * steps[:5])[..., 0]
+    near = member.logp(slice(None), place[:, 0] + spread[:, 0] * shrink[:, None] * steps[:5])[
+        ..., 0
+    ]
     smooth = np.abs(np.diff(near, 4)[:, 0]) < 1e-3 * np.abs(np.diff(near)).max(1) + 1e-7
     smooth &= np.isfinite(near).all(1)
     continuous = np.abs(logp[:, 5] - logp[:, 6]) < 1e-2 * slope + 1e-7

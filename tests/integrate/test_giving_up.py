@@ -5,7 +5,6 @@ import pytest
 from families.catalogue import CATALOGUE
 from families.dense_grid import members
 
-
 import pp_bvd as bvd
 from pp_bvd.integrate import members as scoring
 

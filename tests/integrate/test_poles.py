@@ -6,7 +6,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from helpers import trace_of
-from scipy import special
+from scipy import special, stats
 
 import pp_bvd as bvd
 
@@ -77,3 +77,14 @@ def test_a_pole_without_finite_mass_is_refused():
         pm.CustomDist("y", pm.Flat("a"), logp=logp, observed=[0.5])
         with pytest.raises(ValueError, match="could not be integrated"):
             bvd.decompose(trace_of({"a": np.array([[1.0, 1.2]])}))
+
+
+def test_a_truth_with_poles():
+    a, b = shapes(0.1, 0.1, 5, 0.2)
+    with pm.Model():
+        pm.CustomDist("y", pm.Flat("a"), pm.Flat("b"), logp=stretched_beta, observed=[1.5])
+        result = bvd.decompose(trace_of({"a": a[None], "b": b[None]}), truth={"a": 0.12, "b": 0.08})
+    of_y, of_rest = special.digamma([0.12, 0.08]) - special.digamma(0.2)
+    losses = special.betaln(a, b) - (a - 1) * of_y - (b - 1) * of_rest + np.log(7)
+    assert result.error == pytest.approx(losses.mean(), 1e-5)
+    assert result.noise == pytest.approx(stats.beta(0.12, 0.08, scale=7).entropy(), 1e-5)
