@@ -81,6 +81,8 @@ class Cheaper:
         return known[x]
 
     def _rewritten(self, op: ps.ScalarOp, inputs: list[Variable]) -> Variable | None:
+        if isinstance(op, ps.Log1mexp):
+            return _complement(inputs[0])
         if not isinstance(op, ps.Add | ps.Mul | ps.TrueDiv | ps.Pow | ps.Log):
             return None
         first, *rest = inputs = [as_float(each) for each in inputs]
@@ -162,6 +164,19 @@ def _log_add(a: Variable, b: Variable) -> Variable:
     # A slow exponential and a NaN are avoided where one, or each, is minus infinity.
     step = pt.maximum(pt.minimum(a, b) - pt.maximum(high, np.float64(-1e300)), np.float64(-50))
     return high + pt.log(pt.exp(step) + np.float64(1))
+
+
+def _complement(x: Variable) -> Variable | None:
+    """``log1mexp`` undoes itself. PyMC gets a censored tail from the distribution function so."""
+    if made_by(x, ps.Log1mexp):
+        # Where PyMC's underflows so must ours, or it would not match a stored log-likelihood.
+        (tail,) = x.owner.inputs
+        return pt.switch((tail > -700) & (tail <= 0), tail, pt.log1mexp(x))
+    if made_by(x, ps.Switch):
+        condition, yes, no = x.owner.inputs
+        if (undone := _complement(no)) is not None:
+            return pt.switch(condition, pt.log1mexp(as_float(yes)), undone)
+    return None
 
 
 def _one_plus(x: Variable) -> Variable:

@@ -1,4 +1,4 @@
-"""A mixture of few components is rewritten as a sum of scalars."""
+"""The rewrites for mixtures of few components, and for censored tails."""
 
 import numpy as np
 import pytensor.tensor as pt
@@ -22,3 +22,13 @@ def test_the_rewrite_keeps_every_value(count, stacked):
     centres = np.random.default_rng(0).normal(0, [1e-3, 1, 40, 900], (count, 1, 1, 4))
     (found,) = Batched(inputs, graph)(at, centres)
     np.testing.assert_allclose(found, special.logsumexp(-abs(at - centres), 0), 1e-14, 1e-15)
+
+
+@pytest.mark.parametrize("at", [[1e-9, 0.5, 30], [-1, 0, 2, 720, 900]])
+def test_a_censored_tail_keeps_pymcs_values(at):
+    y, rate = pt.dscalar(), pt.dscalar()
+    inputs = {y: Axes.NODE | Axes.ROW, rate: Axes.MEMBER}
+    tail = pt.log1mexp(pt.switch(y < 0, -np.inf, pt.log1mexp(-rate * y)))
+    graphs = [tail, *rebuild([tail], Cheaper(Variation(inputs)))]
+    values = np.reshape(at, (1, -1, 1)).astype(float), np.array([[[1.0, 1.02]]])
+    np.testing.assert_allclose(*(Batched(inputs, [each])(*values)[0] for each in graphs), 1e-12)
