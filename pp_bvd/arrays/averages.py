@@ -15,7 +15,7 @@ def average(x: Array, weights: Array) -> Array:
         return x
     if weights.size == x.shape[-1] and x.shape[-2] == 1:
         # A matrix product is as fast on a trace's layout, which has its rows adjacent.
-        mean = x.reshape(-1, x.shape[-1]).dot(weights.ravel()).reshape(x.shape[:-1])
+        mean = (x.reshape(-1, x.shape[-1]) @ weights.ravel()).reshape(x.shape[:-1])
     else:
         mean = np.vecdot(x, weights)
     if np.isnan(mean).any():

@@ -52,7 +52,7 @@ class Factored:
         total = np.zeros(1)
         for term in self.terms:
             by_row, cells = np.ones(n_rows) * np.ravel(term.by_row), term.cells[:, 0]
-            summed = by_row.sum() * cells[0] if len(cells) == 1 else by_row.dot(cells)
+            summed = by_row.sum() * cells[0] if len(cells) == 1 else by_row @ cells
             total = total + summed * np.ravel(term.by_member)
         return total
 
