@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.link.basic import PerformLinker
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 
 from pp_bvd.arrays import Array
 from pp_bvd.graphs.rewriting import building, core_op
@@ -47,7 +48,10 @@ class Linked:
 
     @building()
     def _link(self) -> tuple[Callable[[], object], list[list[Any]], list[list[Any]]]:
-        run, inputs, outputs = PerformLinker(allow_gc=True).accept(self.graph).make_thunk()
+        # A Blockwise keeps its working values in its node, so those cannot be shared.
+        loops = any(isinstance(node.op, Blockwise) for node in self.graph.apply_nodes)
+        graph = self.graph.clone(check_integrity=False) if loops else self.graph
+        run, inputs, outputs = PerformLinker(allow_gc=True).accept(graph).make_thunk()
         return run, [each.storage for each in inputs], [each.storage for each in outputs]
 
 

@@ -213,3 +213,11 @@ def _sparse_product(a: Variable, b: Variable) -> Variable | None:
     output = pt.tensor(dtype="float64", shape=(a.data.shape[0], columns.type.shape[1]))
     Apply(pts.StructuredDot(), [pts.as_sparse_variable(a.data.tocsr()), columns], [output])
     return output if b.ndim == 2 else output.dimshuffle(0)
+
+
+def on_columns(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """PyTensor 2 cannot differentiate a sparse product with a vector, only with a column."""
+    if not isinstance(node.op, pts.math.Dot) or sorted(x.ndim for x in inputs) != [1, 2]:
+        return None
+    matrix, vector = inputs if inputs[1].ndim == 1 else (inputs[1].T, inputs[0])
+    return [pts.structured_dot(matrix, vector[:, None])[:, 0]]

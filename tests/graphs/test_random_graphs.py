@@ -1,5 +1,7 @@
 """Seeded random graphs, against PyMC's own log density and its gradient."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -11,6 +13,8 @@ from helpers import trace_of
 from pytensor.compile.mode import Mode
 
 import pp_bvd as bvd
+from pp_bvd.arrays import Axes
+from pp_bvd.graphs.batched import Batched
 from pp_bvd.model.view import ModelView
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.objective import with_strength
@@ -140,3 +144,13 @@ def test_the_objective_of_refits_and_its_gradient_are_pymcs(seed):
         assert values[member] == pytest.approx(by_pymc(member, 0), 1e-6)
         change = (by_pymc(member, step) - by_pymc(member, -step)) / 2
         assert gradients[:, member] @ step == pytest.approx(change, 1e-4, 1e-11)
+
+
+def test_threads_do_not_share_the_values_of_a_looped_op():
+    matrix = pt.tensor(dtype="float64", shape=(2, 2))
+    function = Batched({matrix: Axes.MEMBER}, [pt.linalg.cholesky(matrix)])
+    scales = np.random.default_rng(0).uniform(1, 2, (8, 1, 1, 1, 1, 2000))
+    identity = np.eye(2)[..., None, None, None]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda scale: function(identity * scale**2)[0], scales))
+    np.testing.assert_allclose(found, identity * scales)

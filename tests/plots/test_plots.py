@@ -188,11 +188,9 @@ def test_comparisons_show_their_tables(made):
     path = made["path"]
     tradeoff = bvd.plot_tradeoff(path, backend="none")
     loss = drawn(tradeoff, "line")[0]
-    assert (
-        drawn(tradeoff, "best")["x"]
-        == loss["x"][np.argmin(loss["y"])]
-        == pytest.approx(np.log10(path.best))
-    )
+    assert drawn(tradeoff, "best")["x"] == loss["x"][path.table.index.get_loc(path.best)]
+    assert drawn(tradeoff, "best")["x"] == loss["x"][np.argmin(loss["y"])]
+    np.testing.assert_allclose(loss["x"][1:], np.log10(path.table.index[1:]))
     shrinkage = bvd.plot_shrinkage(path, coords={"beta_dim_0": [0, 2]}, backend="none")
     expected = path.estimates["beta"].values[:, 2]
     np.testing.assert_allclose(drawn(shrinkage, "estimate", 1)["y"], expected)
