@@ -1,6 +1,9 @@
 """The Normal and its relatives."""
 
 from collections.abc import Iterable
+from functools import reduce
+from itertools import pairwise
+from types import EllipsisType
 from typing import ClassVar
 
 import numpy as np
@@ -16,6 +19,7 @@ from pp_bvd.integrate.members import Landmarks
 
 # A squared mean over its variance, beyond which the rounding of the mean would show.
 _FAR_FROM_ZERO = 1e8
+_CHUNK_CELLS = 2**21
 
 
 class Normal(ClosedForm):
@@ -162,7 +166,13 @@ class MvNormal(ClosedForm):
     core_ndims: ClassVar = {"mu": 1, "cov": 2, "chol": 2, "tau": 2}
 
     def prepare(self, keyword: str, value: Array) -> dict[str, Array]:
-        return {"mu": value} if keyword == "mu" else {"whitening": _whitening(keyword, value)}
+        if keyword == "mu":
+            return {"mu": value}
+        # Large matrices multiply fastest if each is in one piece, and small ones side by side.
+        whitening = np.empty(value.shape, order="F" if len(value) > 16 else "C")
+        for some in _some_members(value):
+            whitening[some] = _whitening(keyword, value[some])
+        return {"whitening": whitening}
 
     def parametrize(self, given: dict[str, Array]) -> Params:
         mu, whitening = given["mu"], given["whitening"]
@@ -175,18 +185,21 @@ class MvNormal(ClosedForm):
     def centre(self, params: Params, weights: Array) -> Params:
         mu, whitening = params
         transposed = whitening.swapaxes(0, 1)
-        precision = average(kernels.dot(transposed, whitening), weights)
+        shares = (
+            average(kernels.dot(transposed[some], whitening[some]), weights[some])
+            for some in _some_members(whitening)
+        )
+        precision = reduce(np.add, shares)
         pull = average(kernels.dot(transposed, kernels.dot(whitening, mu)), weights)
         mean = kernels.dot(kernels.stacked(np.linalg.inv, precision), pull)
         return mean, _whitening("tau", precision)
 
     def divergence(self, first: Params, second: Params) -> Array:
-        ratio = kernels.dot(second[1], kernels.stacked(np.linalg.inv, first[1]))
-        diagonal = np.arange(len(ratio))
-        scales = 0.5 * gap(2 * np.log(ratio[diagonal, diagonal])).sum(0)
-        ratio[diagonal, diagonal] = 0
+        chol = kernels.stacked(np.linalg.inv, first[1])
+        chunks = _some_members(second[1]) if chol.shape[-1] == 1 else [np.s_[..., :]]
+        shapes = [_shape_divergence(kernels.dot(second[1][some], chol)) for some in chunks]
         shift = kernels.dot(second[1], second[0] - first[0])
-        return _half_norm(shift) + (scales + _half_norm(ratio.reshape(-1, *ratio.shape[2:])))
+        return _half_norm(shift) + np.concatenate(shapes, -1)
 
     def pool(self, params: Params, weights: Array) -> Pooled:
         centred = [params[0] - of_members(params[0], heaviest(weights)), params[1]]
@@ -205,6 +218,21 @@ class MvNormal(ClosedForm):
 
     def scipy(self, **keywords: Array) -> Frozen:
         return stats.multivariate_normal(keywords["mu"], keywords["cov"])
+
+
+def _some_members(matrices: Array) -> list[tuple[EllipsisType, slice]]:
+    """Indices that take the members a few at a time, so that no large copy of all is made."""
+    count = min(matrices.size // _CHUNK_CELLS, matrices.shape[-1] // 2)
+    edges = np.linspace(0, matrices.shape[-1], max(count, 1) + 1).astype(int)[1:-1].tolist()
+    return [(..., slice(start, end)) for start, end in pairwise([0, *edges, None])]
+
+
+def _shape_divergence(ratio: Array) -> Array:
+    """Between Normals of one mean, from one's whitening times the other's factor."""
+    diagonal = np.arange(len(ratio))
+    scales = 0.5 * gap(2 * np.log(ratio[diagonal, diagonal])).sum(0)
+    ratio[diagonal, diagonal] = 0
+    return np.asarray(scales + 0.5 * np.einsum("jk...,jk...->...", ratio, ratio))
 
 
 def _half_norm(x: Array) -> Array:

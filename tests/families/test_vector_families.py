@@ -114,3 +114,12 @@ def test_a_gaussian_process_is_one_observation():
     precisions = np.linalg.inv(kernels + sigma[0, :, None, None] ** 2 * np.eye(15))
     assert result.variance == pytest.approx(gaussian_variance(precisions), 1e-8)
     assert result.n_observations == 1
+
+
+def test_wide_normals_are_taken_a_few_members_at_a_time():
+    rng, width = np.random.default_rng(0), 150
+    scales = rng.lognormal(0, 0.05, 300)
+    cov = scales[:, None, None, None] ** 2 * (np.eye(width) + 0.2)
+    y = rng.normal(size=(1, width))
+    result = bvd.decompose(bvd.from_predictions(y, "MvNormal", mu=0 * y, cov=cov))
+    assert result.variance == pytest.approx(width * normal_variance(0 * scales, scales))
