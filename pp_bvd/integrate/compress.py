@@ -13,10 +13,11 @@ import numpy as np
 
 from pp_bvd.arrays import Array
 from pp_bvd.arrays.averages import average, of_members, of_rows
-from pp_bvd.integrate.members import Members, give_up_if_abandoned
+from pp_bvd.integrate.members import Members
 from pp_bvd.integrate.panels import ORDER, Panels
 from pp_bvd.integrate.refine import TOLERANCE
 from pp_bvd.integrate.survey import Survey
+from pp_bvd.workers import stop_if_abandoned
 
 # Norms are updated by subtraction, and recomputed after this many steps.
 _REFRESH = 4
@@ -99,7 +100,7 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
     squares = np.nan_to_num(np.vecdot(typical, typical), posinf=0) / typical.shape[-1]
     variance = np.vecdot(grid.masses, squares) / 2
     allowed = 2 * TOLERANCE * np.minimum(variance, _WIDE) + 1e-14
-    give_up_if_abandoned()
+    stop_if_abandoned()
     features = grid.features(spread)
     targets = np.nan_to_num(grid.targets(features))
 
@@ -220,7 +221,7 @@ def _pivot(
     picks = np.zeros((n_rows, max_rank), int)
     basis = np.zeros((n_rows, max_rank, size))
     for rank in range(max_rank + 1):
-        give_up_if_abandoned()
+        stop_if_abandoned()
         if rank % _REFRESH == 0:
             recent = basis[:, max(rank - _REFRESH, 0) : rank]
             columns -= (columns @ recent.mT) @ recent

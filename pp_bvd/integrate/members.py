@@ -1,7 +1,6 @@
 """The weighted members that the integrator works on."""
 
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
@@ -9,15 +8,9 @@ import numpy as np
 
 from pp_bvd.arrays import Array, Params
 from pp_bvd.arrays.averages import count_rows, of_members, of_rows
-from pp_bvd.workers import is_abandoned
+from pp_bvd.workers import stop_if_abandoned
 
 _CHUNK_CELLS = 2**17
-
-
-def give_up_if_abandoned() -> None:
-    """Ctrl-C does not reach a worker thread, so each long loop asks for itself."""
-    if is_abandoned():
-        raise CancelledError
 
 
 @dataclass(frozen=True)
@@ -92,7 +85,7 @@ class Members(Generic[D]):
         return logp
 
     def _logp(self, rows: Array | slice, y: Array) -> Array:
-        give_up_if_abandoned()
+        stop_if_abandoned()
         logp = self.family.logp([of_rows(each, rows) for each in self.params], y[..., None])
         if not logp.max() < np.inf:
             # Overflow far out in a tail. Were there mass, the check of the total would miss it.

@@ -22,7 +22,7 @@ from pp_bvd.graphs.rewriting import building, rebuild, stabilised
 from pp_bvd.graphs.simplify import input_like
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.objective import Data, Layout, with_strength
-from pp_bvd.workers import is_abandoned
+from pp_bvd.workers import stop_if_abandoned
 
 _OURS = ("seed", "random_seed", "progress_bar", "progressbar", "cores", "nuts_sampler")
 # Each further attempt aims at a higher acceptance rate, and runs this many times as long.
@@ -242,10 +242,10 @@ def _run(model: Any, seed: int, settings: dict[str, Any]) -> tuple[Array, Array,
 
 def _finished(sampler: Any) -> Any:
     try:
-        while not is_abandoned():
+        while True:
+            stop_if_abandoned()
             with suppress(TimeoutError):
                 return sampler.wait(timeout=0.2)
-        raise CancelledError
     except (CancelledError, KeyboardInterrupt):
         sampler.cancel()
         raise

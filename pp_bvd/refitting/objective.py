@@ -12,6 +12,7 @@ import numpy as np
 
 from pp_bvd.arrays import Array
 from pp_bvd.graphs.batched import Batched
+from pp_bvd.workers import stop_if_abandoned
 
 Data = Mapping[str, Array]
 
@@ -86,6 +87,7 @@ class OfParameters:
         return [np.concatenate(each, -1) for each in zip(*parts, strict=True)]
 
     def _run(self, theta: Array, data: Data) -> list[Array]:
+        stop_if_abandoned()
         given = [*self.layout.split(theta), *(data[name] for name in self.inputs)]
         outputs = self.function(*(x[..., None, None, :] for x in given))
         count = theta.shape[-1]

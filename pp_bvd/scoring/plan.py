@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
 from operator import methodcaller
 from typing import Generic, TypeVar
@@ -18,7 +17,7 @@ from pp_bvd.labels.rows import RowError
 from pp_bvd.scoring.block import Block, Contents, Context, NotANumberError
 from pp_bvd.sources.ensemble import Distributions, Ensemble, Points
 from pp_bvd.weights.weighting import OutOfBag, Uniform, Weighting, weighting_of
-from pp_bvd.workers import Workers, fast_arithmetic, is_abandoned, progress, run_tasks
+from pp_bvd.workers import Workers, fast_arithmetic, progress, run_tasks, stop_if_abandoned
 
 T = TypeVar("T")
 
@@ -171,8 +170,7 @@ class _Job(Generic[T]):
     def __call__(self, slab: Array, readers: Contents[Reader]) -> T:
         readers, parts = readers.map(methodcaller("loaded")), []
         for first in range(0, len(slab), self.block_rows):
-            if is_abandoned():
-                raise CancelledError
+            stop_if_abandoned()
             some = slice(first, first + self.block_rows)
             try:
                 with fast_arithmetic():

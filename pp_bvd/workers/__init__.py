@@ -2,6 +2,6 @@
 
 from pp_bvd.workers.arithmetic import fast_arithmetic
 from pp_bvd.workers.bar import progress
-from pp_bvd.workers.tasks import Workers, is_abandoned, run_tasks
+from pp_bvd.workers.tasks import Workers, run_tasks, stop_if_abandoned
 
-__all__ = ["Workers", "fast_arithmetic", "is_abandoned", "progress", "run_tasks"]
+__all__ = ["Workers", "fast_arithmetic", "progress", "run_tasks", "stop_if_abandoned"]

@@ -5,7 +5,7 @@ import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -88,9 +88,10 @@ def run_tasks(
                 future.cancel()
 
 
-def is_abandoned() -> bool:
-    """Whether the run that this thread serves has ended, so that a long task should give up."""
-    return hasattr(_thread, "over") and _thread.over.is_set()
+def stop_if_abandoned() -> None:
+    """Ctrl-C does not reach a worker thread, so each long loop asks whether its run has ended."""
+    if hasattr(_thread, "over") and _thread.over.is_set():
+        raise CancelledError
 
 
 def _followed(future: Future[T], keep: Callable[[T], None]) -> tuple[Future[T], Future[T]]:
