@@ -67,7 +67,7 @@ class Curvature:
         diagonal = np.abs(hessian.diagonal())
         self.scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))[:, None]
         self.hessian = hessian
-        self._scaled = hessian * (1 / self.scale) * (1 / self.scale.T)
+        self._scaled: Any = hessian * (1 / self.scale) * (1 / self.scale.T)
 
     def without(self, which: Array) -> "Curvature":
         """With these coordinates cut off from the others, at unit curvature."""
