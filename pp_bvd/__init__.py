@@ -9,6 +9,8 @@ from pp_bvd.decomposing.decompose import decompose
 from pp_bvd.decomposing.decomposition import Decomposition
 from pp_bvd.decomposing.log_pool import LogPool, log_pool
 from pp_bvd.decomposing.parameters import decompose_parameters
+from pp_bvd.diagnosing.diagnose import diagnose
+from pp_bvd.diagnosing.diagnosis import Diagnosis
 from pp_bvd.plots.compare import plot_compare
 from pp_bvd.plots.decomposition import plot_decomposition
 from pp_bvd.plots.instability import plot_instability
@@ -22,12 +24,14 @@ from pp_bvd.sources.from_arrays import from_predictions
 __version__ = version("pp_bvd")
 __all__ = [
     "Decomposition",
+    "Diagnosis",
     "LogPool",
     "PriorComparison",
     "compare",
     "compare_priors",
     "decompose",
     "decompose_parameters",
+    "diagnose",
     "from_predictions",
     "log_pool",
     "plot_compare",

@@ -14,7 +14,7 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
 
 from pp_bvd.arrays import Array, Axes, Index, Params, Seed, spread_evenly
-from pp_bvd.arrays.readers import Held
+from pp_bvd.arrays.readers import Held, Reader
 from pp_bvd.families import FAMILIES
 from pp_bvd.families.family import Family
 from pp_bvd.families.likelihood import Keywords, Likelihood
@@ -124,6 +124,36 @@ class Distribution:
     def simplified(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Parts of ``rv``'s graph, reduced to what depends on the inputs."""
         return self._simplifier()(graphs)
+
+    @property
+    def drawn(self) -> list[Variable]:
+        """The inputs of ``rv``'s graph that differ between members."""
+        return [self._tensors[var] for var in self._inputs]
+
+    def shape_of(self, graph: Variable) -> tuple[int, ...]:
+        """Of a part of ``rv``'s graph."""
+        return self._shape(self.simplified([graph])[0] if None in graph.type.shape else graph)
+
+    @building()
+    def by_row(
+        self,
+        graphs: Sequence[Variable],
+        scope: Scope,
+        inputs: Mapping[Variable, Input],
+        n_members: int,
+    ) -> tuple[list[Reader], Callable[..., list[Array]]]:
+        """Readers, and what turns their values into those of some parts of ``rv``'s graph."""
+        one_row = OneRow(Variation(dict.fromkeys(self._example, Axes.MEMBER)))
+        outputs, n_axes = {}, len(scope.index)
+        for k, var in enumerate(self.simplified(graphs)):
+            first = max(n_axes - var.ndim, 0)
+            pairs = zip(self._shape(var), scope.outcomes.shape[first:n_axes], strict=False)
+            index = scope.index[first:] if all(n in (1, m) for n, m in pairs) else ()
+            outputs[str(k)] = as_float(one_row(var, index))
+        staged = Staged(outputs, one_row, self._compile_kwargs)
+        own = {self._inputs[var]: each for var, each in inputs.items()}
+        shared, readers = staged.bind(own, n_members)
+        return readers, partial(_in_order, staged.by_row, staged.by_row_names, shared)
 
     @cached_property
     def _params(self) -> list[Variable]:
@@ -307,6 +337,13 @@ class Distribution:
 
 def _chained(first: Batched, then: Keywords, *arrays: Array) -> Params:
     return then(*first(*arrays))
+
+
+def _in_order(
+    by_row: Batched, names: Sequence[str], shared: Mapping[str, Array], *arrays: Array
+) -> list[Array]:
+    values = {**shared, **dict(zip(names, by_row(*arrays) if names else (), strict=True))}
+    return [values[key] for key in sorted(values, key=int)]
 
 
 def _with_last(parameters: Callable[..., Params], *arrays: Array) -> Params:

@@ -38,7 +38,7 @@ def from_bambi(tree: xr.DataTree, view: ModelView, draws: Draws, request: Reques
             "Pass the same Bambi model without `weighted`; the same trace fits it, and each row "
             "then counts once."
         )
-    posterior = _as_in_graph(group(tree, "posterior"), view, draws)
+    posterior = as_in_graph(group(tree, "posterior"), view, draws)
     if request.new_data is not None:
         _check_predictions(posterior, view, draws)
         return _on_new_rows(posterior, model, draws, request)
@@ -71,7 +71,7 @@ def _on_own_rows(posterior: xr.Dataset, view: ModelView, draws: Draws) -> Ensemb
     return from_model(xr.DataTree.from_dict({"posterior": posterior}), view, draws, Request())
 
 
-def _as_in_graph(posterior: xr.Dataset, view: ModelView, draws: Draws) -> xr.Dataset:
+def as_in_graph(posterior: xr.Dataset, view: ModelView, draws: Draws) -> xr.Dataset:
     """Bambi shifts its intercepts after sampling, and `pm.sample` does not. Which made the trace?
 
     Bambi's mark proves it, but `az.thin` and others drop that. Then a stored mean shows it, or

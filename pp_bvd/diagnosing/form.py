@@ -1,0 +1,96 @@
+"""From a trace to its table of misfits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pp_bvd.arrays import Array
+from pp_bvd.diagnosing import curves
+from pp_bvd.diagnosing.correction import SCALE, SHIFT, Effect
+from pp_bvd.diagnosing.covariates import Column, usable
+from pp_bvd.diagnosing.misfit import Search, whitened
+from pp_bvd.diagnosing.scores import Scores, leave_one_out_scores
+from pp_bvd.scoring.plan import Plan
+from pp_bvd.sources.ensemble import Distributions
+
+MISFIT_COLUMNS = ["aspect", "along", "gain", "pattern", "kind"]
+_FEWEST_ROWS, _MOST_UNRELIABLE = 20, 0.25
+
+
+class UnknownError(Exception):
+    """Something cannot be estimated. The message says why."""
+
+
+@dataclass(frozen=True)
+class Form:
+    misfit: pd.DataFrame
+    curves: pd.DataFrame
+    # By row, for the standard error.
+    gains: Array
+    # What undoing the prior's pull gains on the held-out scores.
+    from_prior: float
+    covariates: Sequence[str]
+
+
+def form_of(
+    plan: Plan,
+    columns: Sequence[Column],
+    pull: Array | None,
+    leverage: float,
+    groups: Array | None,
+    rng: np.random.Generator,
+) -> Form:
+    """``pull`` holds weights on the draws that undo a prior which is too tight."""
+    ensemble = plan.ensemble
+    if ensemble.rows.count < _FEWEST_ROWS:
+        raise UnknownError(f"it takes at least {_FEWEST_ROWS} rows to tell misfit from noise")
+    scores, unreliable, moves = leave_one_out_scores(plan, pull)
+    if unreliable > _MOST_UNRELIABLE:
+        raise UnknownError(
+            f"Pareto k is too high for {unreliable:.0%} of the rows, so their held-out "
+            "predictions are unknown"
+        )
+    y = ensemble.outcomes()
+    aspects = ["mean"] if scores.is_binary and len(set(y)) <= 2 else ["mean", "spread", "shape"]
+    if isinstance(ensemble.predictions, Distributions) and ensemble.predictions.mirrored:
+        # The scores' signs are unknown. Random ones keep their spread and their tails.
+        flip = rng.random(len(y)) < 0.5
+        ends = np.where(flip, [-scores.high, -scores.low], [scores.low, scores.high])
+        scores, aspects, moves = Scores(*ends), ["spread", "shape"], None
+    # Which rows are censored is part of the outcome.
+    covariates = usable(columns, [y, scores.is_point])
+    search = Search(scores, covariates, leverage, groups, aspects)
+    found = search.run([] if moves is None else _undoing(moves, scores, aspects))
+    points, lines, drawn = scores.randomised(rng), [], []
+    for k, each in enumerate(found.misfits):
+        along = each.covariate
+        kind = "label" if each.by_level else along.kind if along else "quantile"
+        pattern = curves.pattern_of(each, found.fit, points)
+        lines.append((each.aspect, along and along.name, each.gain, pattern, kind))
+        if along:
+            drawn.append(curves.along_covariate(each, found.fit, search.corrector).assign(misfit=k))
+        else:
+            drawn.append(curves.quantiles(points, found.fit).assign(misfit=k))
+    shapes = pd.concat(drawn, ignore_index=True) if drawn else pd.DataFrame()
+    return Form(
+        misfit_table(lines),
+        shapes.reindex(columns=curves.COLUMNS),
+        found.gains,
+        found.from_prior,
+        [each.name for each in covariates],
+    )
+
+
+def misfit_table(lines: Sequence[Sequence[object]]) -> pd.DataFrame:
+    return pd.DataFrame(lines, columns=MISFIT_COLUMNS, dtype=object).astype({"gain": float})
+
+
+def _undoing(moves: Array, scores: Scores, aspects: Sequence[str]) -> list[Effect]:
+    """A family's directions are not shifts and scales, but some mixture of them is."""
+    if moves.shape[1] == 1 and not scores.is_point.any():
+        # A count's score is not linear in its natural parameter.
+        return [Effect(SHIFT, whitened(np.hstack([moves, moves**2, np.abs(moves) ** 0])))]
+    scaled = "spread" in aspects and moves.shape[1] > 1
+    return [Effect(each, whitened(moves)) for each in (SHIFT, SCALE)[: 1 + scaled]]

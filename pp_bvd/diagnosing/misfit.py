@@ -1,0 +1,176 @@
+"""Bias from the model's form: what a correction of the held-out predictive gains was not noise.
+
+Corrections are added one by one. Rao's score test screens all of them, the best few are fitted,
+and one is kept if its likelihood ratio test passes with Bonferroni's allowance for the search.
+Its gain is reported less its number of coefficients, which is Akaike's estimate for new rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+
+from pp_bvd.arrays import Array
+from pp_bvd.diagnosing.correction import SCALE, SHIFT, SKEW, TAILS, Correction, Corrector, Effect
+from pp_bvd.diagnosing.covariates import Covariate
+from pp_bvd.diagnosing.scores import Scores
+
+_FALSE_ALARMS, _LEAST_GAIN = 0.03, 1.5
+_MOST_MISFITS, _FITTED = 8, 3
+_MOVES = {"mean": SHIFT, "spread": SCALE}
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """``covariate`` is None for what is wrong in all rows alike."""
+
+    aspect: str
+    covariate: Covariate | None
+    effects: Sequence[Effect]
+    by_level: bool = False
+    gain: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return sum(each.columns.shape[1] for each in self.effects)
+
+
+@dataclass(frozen=True)
+class Found:
+    """The misfits, largest first, and the correction that holds them all."""
+
+    misfits: Sequence[Misfit]
+    fit: Correction
+    # By row, what the misfits gain. If there are none, what the best rejected one would.
+    gains: Array
+    # What undoing the prior's pull gains, if it was given.
+    from_prior: float
+
+
+class Search:
+    """``leverage`` is the effective number of parameters for each row."""
+
+    def __init__(
+        self,
+        scores: Scores,
+        covariates: Sequence[Covariate],
+        leverage: float,
+        groups: Array | None,
+        aspects: Sequence[str],
+    ) -> None:
+        self.corrector, self._covariates = Corrector(scores), covariates
+        self._leverage, self._groups, self._aspects = min(leverage, 0.9), groups, aspects
+        self._ones = np.ones((len(scores.low), 1))
+        self._n_tests = 2 + len(covariates) * len(_MOVES.keys() & set(aspects)) * 2
+
+    def run(self, pull: Sequence[Effect]) -> Found:
+        """``pull`` undoes a prior that is too tight. It is fitted first, and so counts once."""
+        extended = self.corrector.extended
+        start = extended(self.corrector.nothing, pull)
+        constants = [
+            Misfit(aspect, None, [Effect(_MOVES[aspect], self._ones)])
+            for aspect in _MOVES
+            if aspect in self._aspects
+        ]
+        level = fit = extended(start, [each.effects[0] for each in constants])
+        misfits: list[Misfit] = []
+        rejected = level.gains - start.gains
+        while len(misfits) < _MOST_MISFITS:
+            trials = [(x, extended(fit, x.effects)) for x in self._promising(fit, misfits)]
+            trials.sort(key=lambda trial: 1.5 * trial[0].size - trial[1].gain)
+            best = next((trial for trial in trials if self._passes(*trial, fit)), None)
+            if best is None:
+                rejected = trials[0][1].gains - start.gains if trials else rejected
+                break
+            misfits.append(replace(best[0], gain=best[1].gain - fit.gain - best[0].size))
+            fit = best[1]
+        misfits = self._with_constants(misfits, constants, start, level)
+        misfits.sort(key=lambda each: -each.gain)
+        return Found(misfits, fit, fit.gains - start.gains if misfits else rejected, start.gain)
+
+    def _promising(self, fit: Correction, known: Sequence[Misfit]) -> Iterator[Misfit]:
+        done = {(each.aspect, each.covariate) for each in known}
+        if "shape" in self._aspects and ("shape", None) not in done:
+            yield Misfit("shape", None, [Effect(SKEW, self._ones), Effect(TAILS, self._ones)])
+        for aspect in [each for each in _MOVES if each in self._aspects]:
+            test = _ScoreTest(self.corrector, fit, _MOVES[aspect])
+            left = [each for each in self._covariates if (aspect, each) not in done]
+            worth = [max(test.worth(columns) for columns, _ in each.bases()) for each in left]
+            for rank, k in enumerate(np.argsort(worth)[::-1][:_FITTED]):
+                bases = sorted(left[k].bases(), key=lambda basis: -test.worth(basis[0]))
+                # The test is rough far from the null, so the leader is fitted in all its forms.
+                for columns, by_level in bases if not rank and worth[k] > 2 else bases[:1]:
+                    if not rank or worth[k] > 0:
+                        effect = Effect(_MOVES[aspect], whitened(columns))
+                        yield Misfit(aspect, left[k], [effect], by_level)
+
+    def _passes(self, misfit: Misfit, after: Correction, before: Correction) -> bool:
+        gain = after.gain - before.gain
+        # Held-out scores of rows that share a parameter are correlated, and so are their squares.
+        statistic = 2 * gain * (1 if misfit.aspect == "mean" else 1 - self._leverage)
+        chance = stats.chi2.sf(statistic / self._design_effect(misfit, before), misfit.size)
+        return bool(gain - misfit.size > _LEAST_GAIN and chance * self._n_tests < _FALSE_ALARMS)
+
+    def _design_effect(self, misfit: Misfit, fit: Correction) -> float:
+        """How far clusters inflate the test (Rao and Scott 1981)."""
+        if self._groups is None:
+            return 1.0
+        slopes = np.hstack([fit.slopes[x.moves][:, None] * x.columns for x in misfit.effects])
+        sums = np.stack([np.bincount(self._groups, each - each.mean()) for each in slopes.T])
+        return max(float(np.square(sums).sum() / (len(slopes) * slopes.var(0).sum() + 1e-300)), 1)
+
+    def _with_constants(
+        self, misfits: list[Misfit], constants: list[Misfit], start: Correction, level: Correction
+    ) -> list[Misfit]:
+        """Every correction includes a constant shift and scale. Credit what those gain alone."""
+        extended = self.corrector.extended
+        alone = max(constants, key=lambda each: extended(start, each.effects).gain)
+        gain = level.gain - start.gain - len(constants)
+        if not self._passes(
+            replace(alone, effects=[x.effects[0] for x in constants]), level, start
+        ):
+            heir = next(iter(misfits), None)
+        elif alone.aspect == "spread" and (heir := self._cause_of_spread(misfits, start, level)):
+            pass
+        else:
+            return [*misfits, replace(alone, gain=gain)]
+        return [replace(x, gain=x.gain + max(gain, 0)) if x is heir else x for x in misfits]
+
+    def _cause_of_spread(
+        self, misfits: Sequence[Misfit], start: Correction, level: Correction
+    ) -> Misfit | None:
+        """A wrong mean widens the scores too. It is the cause if mending it removes most of that."""
+        if means := [each for each in misfits if each.aspect == "mean"]:
+            mended = self.corrector.extended(level, [each.effects[0] for each in means])
+            before, after = (
+                np.expm1(2 * (x.parameters[SCALE] - start.parameters[SCALE]).mean())
+                for x in (level, mended)
+            )
+            if before > 0 and after < before / 3:
+                return means[0]
+        return next((each for each in misfits if each.aspect == "shape"), None)
+
+
+class _ScoreTest:
+    """Of more columns for one parameter, given those that it has."""
+
+    def __init__(self, corrector: Corrector, fit: Correction, moves: int) -> None:
+        self._root = np.sqrt(corrector.information(fit, moves))[:, None]
+        own = np.hstack([each.columns for each in fit.effects if each.moves == moves])
+        self._own = whitened(own * self._root) / np.sqrt(len(own))
+        self._residuals = fit.slopes[moves] / self._root[:, 0]
+
+    def worth(self, columns: Array) -> float:
+        """The gain that it predicts, less a charge for each coefficient."""
+        weighted = columns * self._root
+        weighted -= self._own @ (self._own.T @ weighted)
+        slope, information = self._residuals @ weighted, weighted.T @ weighted
+        ridge = 1e-9 * (information.trace() + 1) * np.eye(len(slope))
+        return float(slope @ np.linalg.solve(information + ridge, slope) / 2 - 1.5 * len(slope))
+
+
+def whitened(columns: Array) -> Array:
+    """Orthogonal columns with the same span, each with a mean square of one."""
+    left, values, _ = np.linalg.svd(columns, full_matrices=False)
+    return np.asarray(left[:, values > 1e-6 * values[0]] * np.sqrt(len(columns)))
