@@ -13,6 +13,7 @@ from pp_bvd.diagnosing.diagnose import diagnose
 from pp_bvd.diagnosing.diagnosis import Diagnosis
 from pp_bvd.plots.compare import plot_compare
 from pp_bvd.plots.decomposition import plot_decomposition
+from pp_bvd.plots.diagnosis import plot_diagnosis
 from pp_bvd.plots.instability import plot_instability
 from pp_bvd.plots.pointwise import plot_pointwise
 from pp_bvd.plots.pool import plot_pool
@@ -36,6 +37,7 @@ __all__ = [
     "log_pool",
     "plot_compare",
     "plot_decomposition",
+    "plot_diagnosis",
     "plot_instability",
     "plot_pointwise",
     "plot_pool",

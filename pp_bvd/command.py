@@ -5,7 +5,7 @@ import json
 import math
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,11 @@ def _parser() -> argparse.ArgumentParser:
         default="log",
         help="the loss and its split (default: log)",
     )
+    add(
+        "--diagnose",
+        action="store_true",
+        help="split the held-out loss by its causes, and say what to do next",
+    )
     add("--json", action="store_true", help="print JSON instead of a table")
     add(
         "--plot",
@@ -101,6 +106,8 @@ def _as_json(value: Any) -> Any:
     """JSON has no NaN or infinity: an unknown is null, and an infinite loss is the text "inf"."""
     if isinstance(value, dict):
         return {str(key): _as_json(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_json, value))
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value
@@ -139,13 +146,35 @@ def _decompose(options: argparse.Namespace) -> tuple[Any, str, Any]:
     return result, repr(result), _summary(result)
 
 
+def _diagnose(options: argparse.Namespace) -> tuple[Any, str, Any]:
+    if len(options.traces) > 1:
+        raise ValueError("--diagnose takes one trace.")
+    if options.kind != "log" or options.evaluate == "in_sample":
+        raise ValueError("A diagnosis is of the held-out log loss. Drop --kind and --evaluate.")
+    result = bvd.diagnose(options.traces[0], **_shared(options))
+    names = ("var_name", "family", "ensemble", "n_rows", *result.se, "se", "missing", "notes")
+    summary = {name: getattr(result, name) for name in (*names, "covariates")} | {
+        "findings": [{"text": x, "code": x.code, "nats": x.nats} for x in result.findings],
+        "misfit": result.misfit.to_dict("records"),
+        "terms": result.terms.to_dict("index"),
+        "parameters": result.parameters.to_dict("index"),
+        "more_data": result.more_data().to_dict(),
+    }
+    return result, repr(result), summary
+
+
 def _run(options: argparse.Namespace) -> None:
-    several = len(options.traces) > 1
-    result, text, summary = (_compare if several else _decompose)(options)
+    plot: Callable[..., Any]
+    if options.diagnose:
+        analyse, plot = _diagnose, bvd.plot_diagnosis
+    elif len(options.traces) > 1:
+        analyse, plot = _compare, bvd.plot_compare
+    else:
+        analyse, plot = _decompose, bvd.plot_decomposition
+    result, text, summary = analyse(options)
     print(json.dumps(_as_json(summary), indent=2) if options.json else text)
     if options.plot:
         backend = "plotly" if options.plot.suffix == ".html" else "matplotlib"
-        plot = bvd.plot_compare if several else bvd.plot_decomposition
         plot(result, backend=backend).savefig(options.plot)
 
 

@@ -10,6 +10,8 @@ COLORS = {
     "from_bias_and_noise": "#E69F00",
     "noise": "#999999",
     "bias": "#D55E00",
+    "form_bias": "#D55E00",
+    "prior_bias": "#E69F00",
     "variance": "#0072B2",
     "from_variance": "#0072B2",
     "variance_between": "#6A5ACD",
