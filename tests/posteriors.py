@@ -75,10 +75,10 @@ def with_intercept(x):
     return np.column_stack([np.ones(len(x)), x])
 
 
-def diagnosed(family, y, x=None, params=None, **options):
-    """From draws of the family's parameters, which needs no model."""
+def diagnosed(family, y, x, params, **options):
+    """From draws of the family's parameters, which needs no model. The first varies by row."""
     tree = trace_from(params, observed_data={"y": y}, dims={k: ["row"] for k in ("y", *params)[:2]})
-    named = None if x is None else {f"x{k}": column for k, column in enumerate(x.T)}
+    named = {f"x{k}": column for k, column in enumerate(x.T)}
     keywords = {name: name for name in params}
     return bvd.diagnose(
         tree, family=family, params=keywords, covariates=named, progressbar=False, **options

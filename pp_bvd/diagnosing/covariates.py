@@ -151,10 +151,12 @@ def usable(columns: Iterable[Column], leaks: Sequence[Array]) -> list[Covariate]
     found: dict[str, Covariate] = {}
     for column in columns:
         covariate = Covariate.of(*column)
-        order = _order_of(covariate.values)
-        if covariate.name not in found and order not in seen and next(covariate.bases(), None):
+        values = covariate.values
+        # Labels have no order, so they are told apart by the groups that they form.
+        own = _order_of(pd.factorize(values)[0] if covariate.kind == "label" else values)
+        if covariate.name not in found and own not in seen and next(covariate.bases(), None):
             found[covariate.name] = covariate
-            seen |= {order, _order_of(-covariate.values)}
+            seen |= {own} if covariate.kind == "label" else {own, _order_of(-values)}
     return [each for each in found.values() if not _is_outcome(each, leaks[0])]
 
 

@@ -27,6 +27,7 @@ from pp_bvd.sources.from_arrays import holds_predictions
 from pp_bvd.sources.load import view_of
 from pp_bvd.sources.record import REFITS_GROUP
 from pp_bvd.sources.request import FamilySpec, Request
+from pp_bvd.weights.weighting import leave_one_out_of
 from pp_bvd.workers import Workers
 
 if TYPE_CHECKING:
@@ -91,10 +92,12 @@ def diagnose(
     )
     entry, unread = _entry(tree, request, one_name(var_name))
     (ensemble,) = entry.ensembles
+    if not ensemble.rows.grid.ndim:
+        leave_one_out_of(ensemble)  # It says why one joint observation cannot be held out.
     most = _count_parameters(ensemble, view)
     if ensemble.draws.count < FEWEST_DRAWS:
         raise too_few_draws(ensemble.draws.count, min(most, ensemble.rows.count))
-    columns = _columns(covariates, tree, ensemble, view) if ensemble.rows.grid.ndim else []
+    columns = _columns(covariates, tree, ensemble, view)
     codes = groups_of(groups, entry.ensembles, view)
     posterior = entry.posterior(codes, view and Refitter(view, workers, request.seed))
     split = Split(posterior, view, workers, np.random.default_rng(request.seed))

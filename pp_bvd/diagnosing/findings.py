@@ -133,7 +133,7 @@ def _of_intervals(result: "Diagnosis", too_narrow: Sequence[str]) -> Iterator[Fi
 
 
 def _nothing(result: "Diagnosis") -> Finding:
-    if "form_bias" in result.missing:
-        return Finding("Nothing was found, but misfit could not be looked for.", "incomplete")
+    if result.missing.keys() - {"terms"}:
+        return Finding("Nothing was found, but not all checks could be made.", "incomplete")
     text = "The model looks sound: no misfit, no conflict with the prior, and the intervals hold."
     return Finding(text, "sound", 0.0)

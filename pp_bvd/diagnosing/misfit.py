@@ -16,7 +16,9 @@ from pp_bvd.diagnosing.correction import SCALE, SHIFT, SKEW, TAILS, Correction, 
 from pp_bvd.diagnosing.covariates import Covariate
 from pp_bvd.diagnosing.scores import Scores
 
-_FALSE_ALARMS, _LEAST_GAIN = 0.03, 1.5
+_FALSE_ALARMS, _LEAST_GAIN = 0.03, 2.0
+# In nats: what each coefficient must gain when curves compete, and a trend that is none.
+_CHARGE, _NO_TREND = 1.5, 0.2
 _MOST_MISFITS, _FITTED = 8, 3
 _MOVES = {"mean": SHIFT, "spread": SCALE}
 
@@ -78,16 +80,32 @@ class Search:
         rejected = level.gains - start.gains
         while len(misfits) < _MOST_MISFITS:
             trials = [(x, extended(fit, x.effects)) for x in self._promising(fit, misfits)]
-            trials.sort(key=lambda trial: 1.5 * trial[0].size - trial[1].gain)
+            trials.sort(key=lambda trial: _CHARGE * trial[0].size - trial[1].gain)
             best = next((trial for trial in trials if self._passes(*trial, fit)), None)
             if best is None:
                 rejected = trials[0][1].gains - start.gains if trials else rejected
                 break
-            misfits.append(replace(best[0], gain=best[1].gain - fit.gain - best[0].size))
-            fit = best[1]
+            misfit, after = best
+            # The choice of a covariate and its curve counts as one more coefficient.
+            gain = after.gain - fit.gain - misfit.size - (misfit.covariate is not None)
+            # Mending one thing moves the model's own slopes too. That is no second misfit.
+            slopes = [] if misfits else self._own_slopes(level, misfit)
+            fit = extended(after, slopes)
+            gain += max(fit.gain - after.gain - len(slopes), 0)
+            misfits.append(replace(misfit, gain=gain))
         misfits = self._with_constants(misfits, constants, start, level)
         misfits.sort(key=lambda each: -each.gain)
         return Found(misfits, fit, fit.gains - start.gains if misfits else rejected, start.gain)
+
+    def _own_slopes(self, fit: Correction, mended: Misfit) -> list[Effect]:
+        """A line along each covariate in which the model has left no trend at all."""
+        if "mean" not in self._aspects:
+            return []
+        test = _ScoreTest(self.corrector, fit, SHIFT)
+        others = (x for x in self._covariates if (x, "mean") != (mended.covariate, mended.aspect))
+        lines = (next(each.bases())[0] for each in others)
+        own = [line for line in lines if line.shape[1] == 1 and test.gain(line) < _NO_TREND]
+        return [Effect(SHIFT, whitened(line)) for line in own[: len(self._ones) // 10]]
 
     def _promising(self, fit: Correction, known: Sequence[Misfit]) -> Iterator[Misfit]:
         done = {(each.aspect, each.covariate) for each in known}
@@ -140,7 +158,7 @@ class Search:
     def _cause_of_spread(
         self, misfits: Sequence[Misfit], start: Correction, level: Correction
     ) -> Misfit | None:
-        """A wrong mean widens the scores too. It is the cause if mending it removes most of that."""
+        """A wrong mean widens the scores too. It is the cause if mending it removes most of it."""
         if means := [each for each in misfits if each.aspect == "mean"]:
             mended = self.corrector.extended(level, [each.effects[0] for each in means])
             before, after = (
@@ -162,12 +180,14 @@ class _ScoreTest:
         self._residuals = fit.slopes[moves] / self._root[:, 0]
 
     def worth(self, columns: Array) -> float:
-        """The gain that it predicts, less a charge for each coefficient."""
+        return self.gain(columns) - _CHARGE * columns.shape[1]
+
+    def gain(self, columns: Array) -> float:
         weighted = columns * self._root
         weighted -= self._own @ (self._own.T @ weighted)
         slope, information = self._residuals @ weighted, weighted.T @ weighted
         ridge = 1e-9 * (information.trace() + 1) * np.eye(len(slope))
-        return float(slope @ np.linalg.solve(information + ridge, slope) / 2 - 1.5 * len(slope))
+        return float(slope @ np.linalg.solve(information + ridge, slope) / 2)
 
 
 def whitened(columns: Array) -> Array:

@@ -77,7 +77,8 @@ def _unnamed(view: ModelView, outcome: Outcome, ensemble: Ensemble) -> Iterator[
                 continue
             values, partner = np.asarray(var.data), partners[0].name
             is_index = isinstance(node.op, GATHERS)
-            name = var.name or f"the {'index' if is_index else 'data'} of {partner}"
+            name = f"the {'index' if is_index else 'data'} of {partner}"
+            name = var.name or ("the offset" if made_by(node.outputs[0], ps.Add | ps.Sub) else name)
             taken.append(name)
             name += f" ({taken.count(name)})" * (taken.count(name) > 1)
             if values.shape == grid.shape:

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import special
 
 from pp_bvd.arguments import listed
-from pp_bvd.arrays import Array, spread_evenly
+from pp_bvd.arrays import Array
 from pp_bvd.held_out.jackknife import Jackknife
 from pp_bvd.io.traces import group
 from pp_bvd.labels.draws import Draws
@@ -18,7 +18,7 @@ from pp_bvd.sources.ensemble import Ensemble
 
 # A variable with an entry for each of more rows than this is a prediction, and is not listed.
 _MOST_ROWS = 2000
-_CHUNK_CELLS, _CHECKED = 2**22, 50
+_CHUNK_CELLS, _CHECKED = 2**22, 8
 _WORST_R_HAT, _FEWEST_EFFECTIVE, _MOST_DIVERGENT = 1.05, 100, 0.01
 _NARROW, _FALSE_ALARMS = 1.3, 0.005
 
@@ -44,7 +44,7 @@ class Parameters:
                 continue
             for names, values in _chunks(array, draws, name in angles):
                 tables.append(_spreads(values, jackknife).set_axis(names))
-                some = spread_evenly(len(names), _CHECKED)
+                some = _most_adrift(values)
                 mixing.append(_mixing(values[some], draws).set_axis(np.array(names)[some]))
         if not tables:
             return cls(
@@ -99,6 +99,13 @@ def _spreads(values: Array, jackknife: Jackknife) -> pd.DataFrame:
     return pd.DataFrame(
         {"posterior_sd": sd, "refit_sd": ratio * sd, "ratio": ratio, "error": error}
     )
+
+
+@np.errstate(all="ignore")
+def _most_adrift(values: Array) -> Array:
+    """The few entries whose mean differs most along the draws. Only they get the costly checks."""
+    means = np.stack([each.mean(1) for each in np.array_split(values, 16, 1)])
+    return np.argsort(-means.std(0) / values.std(1))[:_CHECKED]
 
 
 @np.errstate(all="ignore")

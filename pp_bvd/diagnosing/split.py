@@ -24,7 +24,6 @@ from pp_bvd.scoring.estimate import Estimate, standard_error
 from pp_bvd.scoring.plan import Plan
 from pp_bvd.sources.ensemble import Distributions
 from pp_bvd.weights.psis import good_k
-from pp_bvd.weights.weighting import leave_one_out_of
 from pp_bvd.workers import Workers
 
 if TYPE_CHECKING:
@@ -77,7 +76,6 @@ class Split:
     def estimate(self, most: int, columns: Sequence[Column]) -> None:
         """``most`` bounds the number of parameters."""
         plan = self._plan
-        leave_one_out_of(plan.ensemble)  # It refuses what has no rows, before any long pass.
         spectrum = Spectrum.of(plan, most, self._model_terms(), self._rng)
         self.loss, self.jackknife = self._posterior.left_out(plan.workers)
         prior = PriorBias.of(spectrum)

@@ -9,7 +9,16 @@ from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
 
-NAMES = ("families", "catalogue", "first_call", "any_trace", "refits", "paths", "scaling")
+NAMES = (
+    "families",
+    "catalogue",
+    "first_call",
+    "any_trace",
+    "refits",
+    "paths",
+    "scaling",
+    "diagnosis",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

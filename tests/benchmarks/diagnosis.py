@@ -1,6 +1,6 @@
 """The simulation study of `diagnose`, and its time beside `az.loo`.
 
-From tests/: python -m benchmarks.diagnosis [study ...] [--fits N]
+Run a part as: PYTHONPATH=tests python tests/benchmarks/diagnosis.py [STUDY ...] [--fits N]
 """
 
 import argparse
