@@ -136,7 +136,7 @@ def jobs_for(
     alike: dict[Hashable, list[int]] = {}
     for k, each in enumerate(outlines):
         alike.setdefault((each.steps, each.inner, framed[k]), []).append(k)
-    jobs = {}
+    jobs: dict[int, NutsJob] = {}
     for first, *others in alike.values():
         columns = zip(*(outlines[k].numbers for k in (first, *others)), strict=True)
         differing = [each for each in columns if others and len(set(map(as_bytes, each))) > 1]
@@ -241,11 +241,14 @@ def _run(model: Any, seed: int, settings: dict[str, Any]) -> tuple[Array, Array,
 
 
 def _finished(sampler: Any) -> Any:
-    while not is_abandoned():
-        with suppress(TimeoutError):
-            return sampler.wait(timeout=0.2)
-    sampler.cancel()
-    raise CancelledError
+    try:
+        while not is_abandoned():
+            with suppress(TimeoutError):
+                return sampler.wait(timeout=0.2)
+        raise CancelledError
+    except (CancelledError, KeyboardInterrupt):
+        sampler.cancel()
+        raise
 
 
 def _r_hat(values: Array) -> Array:

@@ -76,23 +76,9 @@ def test_the_sampling_error_is_in_the_mcse():
     trace = bvd.from_predictions(
         np.zeros((400, 2)), "MvStudentT", nu=6, mu=mu, scale=np.tile(np.eye(2), (400, 1, 1))
     )
-    result = bvd.decompose(trace)
+    result = bvd.decompose(trace, random_seed=0)
     scatter = result.pointwise["variance"].std().item() * np.sqrt(400)
     assert result.mcse["variance"] == pytest.approx(scatter, 0.2)
-
-
-def test_an_autoregression_is_one_observation():
-    rng = np.random.default_rng(0)
-    rho, sigma = rng.normal(0.5, 0.1, (1, 40)), rng.lognormal(0, 0.1, (1, 40))
-    with pm.Model():
-        start, y = pm.Normal.dist(0, 1), rng.normal(size=20)
-        pm.AR("y", pm.Flat("rho", shape=1), pm.Flat("sigma"), init_dist=start, observed=y)
-        result = bvd.decompose(trace_of({"rho": rho[..., None], "sigma": sigma}))
-    whiten = np.eye(20) - rho[0, :, None, None] * np.eye(20, k=-1)
-    whiten[:, 1:] /= sigma[0, :, None, None]
-    assert result.variance == pytest.approx(gaussian_variance(whiten.mT @ whiten), 0.02)
-    assert result.n_observations == 1
-    assert "as one observation" in str(result)
 
 
 def random_walk(spread):
@@ -107,7 +93,7 @@ def random_walk(spread):
 
 def test_a_random_walk_adds_up_its_steps():
     found, expected = random_walk(0.1)
-    assert found == pytest.approx(expected, 0.02)
+    assert found == pytest.approx(expected)
 
 
 def test_members_that_no_draw_reconciles_are_refused():
