@@ -77,7 +77,7 @@ class Corrector:
             loss = (_RIDGE * flat @ flat / 2 - found.gain) / self.n_rows
             # On this scale the first steps stay short, however wrong the model is.
             size = np.hypot(1, loss)
-            return np.arcsinh(loss), (_RIDGE * flat - slope) / (self.n_rows * size)
+            return float(np.arcsinh(loss)), (_RIDGE * flat - slope) / (self.n_rows * size)
 
         options = {"ftol": 1e-4 / self.n_rows / 100, "gtol": 1e-7, "maxiter": 300, "maxcor": 20}
         with np.errstate(all="ignore"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from pp_bvd.sources.ensemble import Ensemble
 if TYPE_CHECKING:
     from pp_bvd.model.view import ModelView
 
-Covariates = pd.DataFrame | Mapping[str, object] | xr.Dataset
+Covariates: TypeAlias = pd.DataFrame | Mapping[str, object] | xr.Dataset
 # A name, a value for each row, and whether the values are labels even if they look like numbers.
 Column = tuple[str, Array, bool]
 

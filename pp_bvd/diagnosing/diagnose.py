@@ -1,6 +1,5 @@
 """The whole split from one trace."""
 
-import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -14,7 +13,7 @@ from pp_bvd.comparing.entries import Entry
 from pp_bvd.diagnosing.covariates import Column, Covariates, given_columns, trace_columns
 from pp_bvd.diagnosing.diagnosis import Diagnosis
 from pp_bvd.diagnosing.findings import findings_of
-from pp_bvd.diagnosing.parameters import Parameters, drawn_variables
+from pp_bvd.diagnosing.parameters import Parameters, count_parameters
 from pp_bvd.diagnosing.spectrum import FEWEST_DRAWS, too_few_draws
 from pp_bvd.diagnosing.split import Split
 from pp_bvd.held_out.exact import Refitter
@@ -94,12 +93,12 @@ def diagnose(
     (ensemble,) = entry.ensembles
     if not ensemble.rows.grid.ndim:
         leave_one_out_of(ensemble)  # It says why one joint observation cannot be held out.
-    most = _count_parameters(ensemble, view)
+    most = count_parameters(ensemble, [x.name for x in view.graph.free_RVs] if view else [])
     if ensemble.draws.count < FEWEST_DRAWS:
         raise too_few_draws(ensemble.draws.count, min(most, ensemble.rows.count))
     columns = _columns(covariates, tree, ensemble, view)
     codes = groups_of(groups, entry.ensembles, view)
-    posterior = entry.posterior(codes, view and Refitter(view, workers, request.seed))
+    posterior = entry.posterior(codes, Refitter(view, workers, request.seed) if view else None)
     split = Split(posterior, view, workers, np.random.default_rng(request.seed))
     if unread:
         split.without_family(unread)
@@ -127,16 +126,6 @@ def _entry(tree: xr.DataTree, request: Request, var_name: str | None) -> tuple[E
         if "posterior" not in tree.children:
             raise
         return entry, str(error)
-
-
-def _count_parameters(ensemble: Ensemble, view: "ModelView | None") -> int:
-    """At most. A trace alone does not say which of its variables are free."""
-    variables = drawn_variables(ensemble)
-    free = [each.name for each in view.graph.free_RVs] if view else []
-    names = free if free and set(free) <= set(variables) else variables
-    dims = ensemble.draws.dims
-    sizes = (variables[name].sizes for name in names)
-    return max(sum(math.prod(n for d, n in each.items() if d not in dims) for each in sizes), 1)
 
 
 def _columns(

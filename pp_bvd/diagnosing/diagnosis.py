@@ -104,7 +104,9 @@ class Diagnosis:
         """
         given = np.ravel(factors)
         if given.dtype.kind not in "iuf" or not (np.isfinite(given) & (given > 0)).all():
-            raise ValueError(f"`factors` must be positive numbers, such as [2, 4], not {factors}.")
+            raise ValueError(
+                f"`factors` must be positive numbers, such as [2, 4], not {factors!r}."
+            )
         gains = [self.directions.gain_from_rows(x) if self.directions else np.nan for x in given]
         return pd.Series(gains, pd.Index(given, name="factor"), float, "gain")
 
@@ -207,9 +209,10 @@ def _report(result: Diagnosis) -> Report:
     if not math.isnan(gain := result.more_data(2).item()):
         notes.append(f"Twice the rows, in the same design and groups, would gain {nats(gain)}.")
     if "form_bias" not in result.missing:
-        along = listed(result.covariates) or "no covariates; pass some as `covariates=`"
+        along = f"looking along {listed(result.covariates)}"
+        along = along if result.covariates else "with no `covariates=` to look along"
         notes.append(
-            f"form_bias is the bias found (along {along}). More may hide in the remainder, which "
+            f"form_bias is the bias found, {along}. More may hide in the remainder, which "
             "also holds the noise."
         )
     notes += [f"Missing: {name}, because {reason}." for name, reason in result.missing.items()]

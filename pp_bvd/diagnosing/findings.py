@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
 
 # Variance is a finding where the prior leaves this much of it for each row, and this much in all.
 _VARIANCE_FOR_EACH, _LEAST_VARIANCE = 0.075, 4
+# The data's share of a direction that the prior leaves free.
+_FREE = 0.9
 _ALONG = {
     ("mean", "bends"): "The mean bends along {along} ({nats}). Try a log or a spline.",
     ("mean", "rises"): "The mean is too low where {along} is high ({nats}). Add it as a predictor, "
@@ -104,7 +107,7 @@ def _of_variance(result: "Diagnosis") -> Iterator[Finding]:
     """Only directions that the prior leaves free count. Partial pooling has done what it can."""
     if result.directions is None:
         return
-    free = result.directions.settled[result.directions.settled > 0.75].sum() / 2
+    free = result.directions.settled[result.directions.settled > _FREE].sum() / 2
     if min(free, result.variance) > max(_VARIANCE_FOR_EACH * result.n_rows, _LEAST_VARIANCE):
         term, gain = _leader(result, "variance"), result.directions.gain_from_rows(2)
         text = (
@@ -120,8 +123,8 @@ def _of_intervals(result: "Diagnosis", too_narrow: Sequence[str]) -> Iterator[Fi
         return
     ratios = result.parameters["ratio"].loc[list(too_narrow)]
     # The variance that the posterior does not know of.
-    own = result.directions and (result.directions.settled**2).sum() / 2
-    hidden = math.nan if own is None else max(result.variance - own, 0)
+    own = (result.directions.settled**2).sum() / 2 if result.directions else 0
+    hidden = float(np.maximum(result.variance - own, 0))
     size = f" ({nats(hidden)} of variance that the posterior misses)" if hidden >= 0.05 else ""
     others = f", and so are {len(ratios) - 1:,} more" if len(ratios) > 1 else ""
     text = (

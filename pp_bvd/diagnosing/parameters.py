@@ -1,5 +1,6 @@
 """Whether the chains converged, and whether the posterior's intervals would hold over refits."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import xarray as xr
 from scipy import special
 
 from pp_bvd.arguments import listed
-from pp_bvd.arrays import Array
+from pp_bvd.arrays import Array, spread_evenly
 from pp_bvd.held_out.jackknife import Jackknife
 from pp_bvd.io.traces import group
 from pp_bvd.labels.draws import Draws
@@ -20,6 +21,7 @@ from pp_bvd.sources.ensemble import Ensemble
 _MOST_ROWS = 2000
 _CHUNK_CELLS, _CHECKED = 2**22, 8
 _WORST_R_HAT, _FEWEST_EFFECTIVE, _MOST_DIVERGENT = 1.05, 100, 0.01
+_UNEXPLAINED = 0.3
 _NARROW, _FALSE_ALARMS = 1.3, 0.005
 
 
@@ -38,8 +40,8 @@ class Parameters:
     ) -> "Parameters":
         draws, rows = ensemble.draws, ensemble.rows
         tables, mixing, left_out = [], [], []
-        for name, array in drawn_variables(ensemble).items():
-            if rows.count > _MOST_ROWS and is_by_row(array, ensemble):
+        for name, array in _variables(ensemble).items():
+            if rows.count > _MOST_ROWS and _is_by_row(array, ensemble):
                 left_out.append(name)
                 continue
             for names, values in _chunks(array, draws, name in angles):
@@ -57,7 +59,7 @@ class Parameters:
         return cls(table, list(table.index[narrow]), faults, left_out)
 
 
-def drawn_variables(ensemble: Ensemble) -> dict[str, xr.DataArray]:
+def _variables(ensemble: Ensemble) -> dict[str, xr.DataArray]:
     posterior, draws = ensemble.origin, ensemble.draws
     assert isinstance(posterior, xr.Dataset)
     return {
@@ -67,7 +69,33 @@ def drawn_variables(ensemble: Ensemble) -> dict[str, xr.DataArray]:
     }
 
 
-def is_by_row(array: xr.DataArray, ensemble: Ensemble) -> bool:
+def count_parameters(ensemble: Ensemble, free: Collection[str]) -> int:
+    """At most. Without a model's ``free`` variables, all count but stored predictions."""
+    variables, draws = _variables(ensemble), ensemble.draws
+    sizes = {
+        name: x.size // math.prod(x.sizes[d] for d in draws.dims) for name, x in variables.items()
+    }
+    if free and set(free) <= set(variables):
+        return sum(sizes[name] for name in free)
+    by_row = [name for name, array in variables.items() if _is_by_row(array, ensemble)]
+    others = [name for name in variables if name not in by_row]
+    if by_row and 0 < sum(sizes[name] for name in others) < draws.count / 10:
+        known = np.vstack([x for name in others for _, x in _chunks(variables[name], draws, False)])
+        for name in by_row:
+            values = next(_chunks(variables[name], draws, False))[1]
+            sizes[name] *= not _follows(values[spread_evenly(len(values), _CHECKED)], known)
+    return max(sum(sizes.values()), 1)
+
+
+def _follows(values: Array, known: Array) -> bool:
+    """Whether a linear function of the ``known`` draws explains most of each of ``values``."""
+    if not np.isfinite(values.sum() + known.sum()):
+        return False
+    y, x = ((each - each.mean(1, keepdims=True)).T for each in (values, known))
+    return bool(((y - x @ np.linalg.lstsq(x, y)[0]).var(0) <= _UNEXPLAINED * y.var(0)).all())
+
+
+def _is_by_row(array: xr.DataArray, ensemble: Ensemble) -> bool:
     own = [n for dim, n in array.sizes.items() if dim not in ensemble.draws.dims]
     return all(n in own for n in ensemble.rows.grid.shape)
 

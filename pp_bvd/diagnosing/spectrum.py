@@ -23,6 +23,7 @@ DRAWS_FOR_EACH, FEWEST_DRAWS = 3, 100
 _FIRST_WIDTH, _OVERSAMPLED = 128, 8
 # Shares that are rounding, that are not worth a wider search, and that make a parameter count.
 _NIL, _FAINT, _FELT = 1e-12, 1e-4, 0.01
+_RIDGE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,7 @@ class Spectrum:
         settled, axes = settled[kept], axes[:, kept]
         if (settled > _FELT).sum() * DRAWS_FOR_EACH > count:
             raise too_few_draws(count, min(most, max(plan.ensemble.rows.count, width)))
-        linear = linear - linear.mean()
-        slopes = linear @ basis / count
-        noise = np.square(linear - basis @ slopes).mean() / (count - basis.shape[1])
+        slopes, noise = linear[0] @ basis / count, linear[1].var() / count
         names = terms.names if terms else ()
         shares = {name: axes.T @ part @ axes for name, part in zip(names, parts, strict=True)}
         return cls(settled, basis @ axes, slopes @ axes, float(noise), shares)
@@ -92,14 +91,33 @@ def _sketch(plan: Plan, width: int, rng: np.random.Generator) -> tuple[Array, Ar
 
 
 def _mixed(block: Block) -> list[Array]:
-    mixing = np.ascontiguousarray(block.extra[0][:, :, 0, 0], float)
-    linear = block.logp()[:, 0].sum(0)
-    mixed = np.zeros((len(mixing), len(linear)))
+    mixing, logp = np.ascontiguousarray(block.extra[0][:, :, 0, 0], float), block.logp()[:, 0]
+    mixed, directions = np.zeros((len(mixing), logp.shape[1])), []
     for k, (places, repeats) in enumerate(block.directions()):
         mixed += (np.sqrt(repeats) * np.roll(mixing[:, : len(places)], k, 0)) @ places
-        # The curvature is known. Without it, the slopes have next to no Monte Carlo noise.
-        linear += repeats * np.einsum("rm,rm->m", places, places) / 2
-    return [mixed, linear]
+        directions.append(places)
+    return [mixed, _linear_part(logp, directions)]
+
+
+def _linear_part(logp: Array, directions: Sequence[Array]) -> Array:
+    """Of the total log-likelihood, and what neither it nor the curvature explains: (2, draws).
+
+    Each row's is regressed on its own places, which leaves next to no Monte Carlo noise.
+    """
+    terms = np.empty((len(logp), len(directions) + 1, logp.shape[1]))
+    for k, places in enumerate(directions):
+        terms[:, k] = places - places.mean(1, keepdims=True)
+    np.einsum("rkm,rkm->rm", terms[:, :-1], terms[:, :-1], out=terms[:, -1])
+    terms[:, -1] -= terms[:, -1].mean(1, keepdims=True)
+    gram = np.vecdot(terms[:, :, None], terms[:, None])
+    # A family's directions may nearly repeat one another.
+    ridge = _RIDGE * gram.diagonal(0, 1, 2) + 1e-200
+    gram += ridge[:, :, None] * np.eye(len(directions) + 1)
+    centred = logp - logp.mean(1, keepdims=True)
+    slopes = np.linalg.solve(gram, np.vecdot(terms, centred[:, None])[..., None])[..., 0]
+    curved = slopes[:, -1] @ terms[:, -1]
+    whole = slopes.ravel() @ terms.reshape(-1, logp.shape[1])
+    return np.stack([whole - curved, centred.sum(0) - whole])
 
 
 def _projected(basis: Array, terms: Terms | None, block: Block) -> list[Array]:

@@ -35,11 +35,11 @@ class _Panel:
     title: str
     x: Axis
     y: Axis
-    strokes: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
+    strokes: dict[str, list[Sequence[Array]]] = field(default_factory=dict)
     texts: list[str] = field(default_factory=list)
 
     def add(self, visual: str, x: Any, y: Any) -> None:
-        self.strokes.setdefault(visual, []).append(tuple(np.broadcast_arrays(*np.atleast_1d(x, y))))
+        self.strokes.setdefault(visual, []).append(np.broadcast_arrays(*np.atleast_1d(x, y)))
 
 
 def plot_diagnosis(

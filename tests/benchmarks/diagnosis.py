@@ -21,14 +21,14 @@ FLAWS = {"square": ("mean", "x1"), "growing": ("spread", "x2"), "heavy": ("shape
 
 def flaws(rng, count):
     for flaw, expected in FLAWS.items():
-        right, found, true = 0, 0.0, 0.0
+        right, more, found, true = 0, 0, 0.0, 0.0
         for _ in range(count):
             x, y, bias = fits.flawed(flaw, rng)
-            first = fits.of_normal(x, y, rng).misfit[:1]
-            if list(first.itertuples(index=False))[:1] and tuple(first.iloc[0, :2]) == expected:
-                right, found = right + 1, found + first["gain"].item()
-            true += bias
-        yield flaw, {"named first": right / count, "share of the bias": found / true}
+            misfit = fits.of_normal(x, y, rng).misfit
+            if len(misfit) and tuple(misfit.iloc[0, :2]) == expected:
+                right, found = right + 1, found + misfit["gain"][0]
+            true, more = true + bias, more + (len(misfit) > 1)
+        yield flaw, {"first": right / count, "share": found / true, "a second": more / count}
 
 
 def sound(rng, count):

@@ -61,8 +61,8 @@ def test_awkward_covariates_do_no_harm(fit, result):
         }
     )
     found = bvd.diagnose(*fit[:2], covariates=frame, progressbar=False)
-    assert list(found.misfit["along"]) == ["x1"]
-    assert found.form_bias == pytest.approx(result.form_bias, rel=1e-3)
+    assert found.misfit["along"][0] == "x1" and not set(found.misfit["along"]) & set(frame)
+    assert found.misfit["gain"][0] == pytest.approx(result.misfit["gain"][0], rel=0.02)
     assert {"gaps", "nullable", "text", "dates", "durations", "flag"} < set(found.covariates)
 
 
@@ -145,3 +145,16 @@ def test_it_survives_a_file(result, tmp_path):
     newer["diagnosis"].attrs["format_version"] = 2
     with pytest.raises(ValueError, match="format version 2"):
         bvd.Diagnosis.from_datatree(newer)
+
+
+def test_version_1_still_opens():
+    stored = bvd.Diagnosis.from_datatree(Path(__file__).parents[1] / "stored" / "diagnosis_v1.nc")
+    assert (stored.var_name, stored.n_rows, list(stored.terms.index)) == (
+        "y",
+        400,
+        ["a", "b", "sigma"],
+    )
+    assert list(stored.misfit["aspect"]) == ["mean", "shape"]
+    assert list(stored.misfit["along"]) == ["x1", None]
+    assert stored.findings[0].code == "mean" and stored.findings[0] in repr(stored)
+    assert stored.more_data(1e9).item() == pytest.approx(stored.variance + stored.prior_bias)

@@ -29,9 +29,11 @@ def test_each_misfit_has_a_panel_that_shows_its_correction(flawed):
     assert list(axes)[:3] == ["cause", "term", "more_data"]
     assert len(axes) == 3 + len(flawed.misfit) >= 7
     (bend,) = [each for each in axes.values() if each.get_title().startswith("Mean along x0")]
-    x, y = max((line.get_xydata() for line in bend.lines), key=len).T
-    assert np.corrcoef(x**2, y)[0, 1] > 0.9
-    assert axes["more_data"].lines[0].get_ydata()[-1] == pytest.approx(flawed.more_data(10).item())
+    x, y = bend.lines[-1].get_xydata().T
+    assert pd.Series(x**2).corr(pd.Series(y)) > 0.9
+    assert np.nanmax(axes["more_data"].lines[0].get_ydata()) == pytest.approx(
+        flawed.more_data(10).item()
+    )
 
 
 @pytest.mark.parametrize("backend", ["bokeh", "plotly", "none"])
