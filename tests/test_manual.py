@@ -11,7 +11,7 @@ import pp_bvd as bvd
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["traces", "refits", "comparing", "plots"])
+@pytest.mark.parametrize("page", ["traces", "refits", "comparing", "diagnosing", "plots"])
 def test_examples_run(page, tmp_path, monkeypatch):
     import pymc as pm
 

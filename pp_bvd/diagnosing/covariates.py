@@ -22,7 +22,7 @@ Covariates: TypeAlias = pd.DataFrame | Mapping[str, object] | xr.Dataset
 # A name, a value for each row, and whether the values are labels even if they look like numbers.
 Column = tuple[str, Array, bool]
 
-_KNOTS = (4, 6, 10)
+_KNOTS = (4, 6, 10, 16)
 _MOST_LEVELS, _FEWEST_IN_LEVEL, _ROWS_FOR_EACH = 100, 5, 15
 _DATES = ("datetime64", "datetime", "date", "period")
 

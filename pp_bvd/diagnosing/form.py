@@ -46,7 +46,10 @@ def form_of(
     ensemble = plan.ensemble
     if ensemble.rows.count < _FEWEST_ROWS:
         raise UnknownError(f"it takes at least {_FEWEST_ROWS} rows to tell misfit from noise")
-    scores, unreliable, moves = leave_one_out_scores(plan, pull)
+    try:
+        scores, unreliable, moves = leave_one_out_scores(plan, pull)
+    except ValueError as error:
+        raise UnknownError(f"the held-out predictive could not be integrated ({error})") from error
     if unreliable > _MOST_UNRELIABLE:
         raise UnknownError(
             f"Pareto k is too high for {unreliable:.0%} of the rows, so their held-out "

@@ -158,15 +158,16 @@ class Search:
     def _cause_of_spread(
         self, misfits: Sequence[Misfit], start: Correction, level: Correction
     ) -> Misfit | None:
-        """A wrong mean widens the scores too. It is the cause if mending it removes most of it."""
-        if means := [each for each in misfits if each.aspect == "mean"]:
-            mended = self.corrector.extended(level, [each.effects[0] for each in means])
-            before, after = (
-                np.expm1(2 * (x.parameters[SCALE] - start.parameters[SCALE]).mean())
-                for x in (level, mended)
-            )
-            if before > 0 and after < before / 3:
-                return means[0]
+        """Any misfit widens the scores. It is the cause if mending it removes most of that."""
+        for aspect in _MOVES:
+            if own := [each for each in misfits if each.aspect == aspect]:
+                mended = self.corrector.extended(level, [each.effects[0] for each in own])
+                before, after = (
+                    np.expm1(2 * (x.parameters[SCALE] - start.parameters[SCALE]).mean())
+                    for x in (level, mended)
+                )
+                if before > 0 and after < before / 3:
+                    return own[0]
         return next((each for each in misfits if each.aspect == "shape"), None)
 
 

@@ -10,6 +10,7 @@ from pytensor import scalar as ps
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 
+from pp_bvd.arrays import Array
 from pp_bvd.diagnosing.covariates import Column, columns_of_array
 from pp_bvd.graphs.rewriting import GATHERS, is_dense, made_by
 from pp_bvd.model import bambi_models
@@ -53,14 +54,17 @@ def _outcomes_and_bounds(view: ModelView, outcome: Outcome) -> set[Variable]:
     return hidden - set(ancestors(parameters_of(rv, graph), blockers=graph.basic_RVs))
 
 
-def _of_groups(
-    array: xr.DataArray, by_index: dict[str, np.ndarray], lines: np.ndarray
-) -> Iterator[Column]:
+def _of_groups(array: xr.DataArray, by_index: dict[str, Array], lines: Array) -> Iterator[Column]:
     """Data with a value for each group, such as a county's uranium."""
-    if array.ndim == 1 and (labels := by_index.get(str(array.dims[0]))) is not None:
-        index = array.get_index(array.dims[0])
-        if index.is_unique:
-            yield str(array.name), array.values[index.get_indexer(labels[lines])], False
+    if array.ndim != 1:
+        return
+    index, labels = array.get_index(array.dims[0]), by_index.get(str(array.dims[0]))
+    # Without dims, the one index that counts just so many groups is the one.
+    codes = [x for x in by_index.values() if x.dtype.kind in "iu" and x.max() + 1 == len(index)]
+    if labels is not None and index.is_unique:
+        yield str(array.name), array.values[index.get_indexer(labels[lines])], False
+    elif len(codes) == 1 and len(index) != len(codes[0]):
+        yield str(array.name), array.values[codes[0][lines]], False
 
 
 def _unnamed(view: ModelView, outcome: Outcome, ensemble: Ensemble) -> Iterator[Column]:

@@ -41,11 +41,12 @@ class Parameters:
         draws, rows = ensemble.draws, ensemble.rows
         tables, mixing, left_out = [], [], []
         for name, array in _variables(ensemble).items():
-            if rows.count > _MOST_ROWS and _is_by_row(array, ensemble):
+            for_each = _is_by_row(array, ensemble)
+            if rows.count > _MOST_ROWS and for_each:
                 left_out.append(name)
                 continue
             for names, values in _chunks(array, draws, name in angles):
-                tables.append(_spreads(values, jackknife).set_axis(names))
+                tables.append(_spreads(values, jackknife).set_axis(names).assign(by_row=for_each))
                 some = _most_adrift(values)
                 mixing.append(_mixing(values[some], draws).set_axis(np.array(names)[some]))
         if not tables:
@@ -53,8 +54,11 @@ class Parameters:
                 _spreads(np.empty((0, draws.count)), jackknife).iloc[:, :3], [], [], left_out
             )
         table = pd.concat(tables).rename_axis("parameter")
+        by_row = table.pop("by_row")
         margin = -special.ndtri(_FALSE_ALARMS / len(table)) * table.pop("error")
         narrow = (table["ratio"] > _NARROW) & (np.log(table["ratio"]) > margin)
+        # Stored predictions only repeat what the parameters behind them say.
+        narrow = narrow & ~by_row if (narrow & ~by_row).any() else narrow
         faults = [*_unmixed(pd.concat(mixing), draws), *_divergent(tree)]
         return cls(table, list(table.index[narrow]), faults, left_out)
 
