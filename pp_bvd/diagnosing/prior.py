@@ -62,7 +62,7 @@ class PriorBias:
         share, slopes = spectrum.settled, spectrum.slopes
         noise = spectrum.slope_noise / share
         # Where the data have next to no say, Monte Carlo noise may swamp the slope.
-        known = (noise < 1) | (slopes**2 > 25 * spectrum.slope_noise)
+        known = ((noise < 1) | (slopes**2 > 25 * spectrum.slope_noise)) & ~spectrum.are_bends()
         squares = np.where(known, slopes**2 / share, 0)
         spread = np.where(known, np.maximum(1 - share, 0) ** 2 + noise, 0)
         expected = np.where(known, (1 - share) ** 2 - spectrum.square_noise(), 0)

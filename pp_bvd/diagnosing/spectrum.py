@@ -24,6 +24,8 @@ _FIRST_WIDTH, _OVERSAMPLED = 128, 8
 # Shares that are rounding, that are not worth a wider search, and that make a parameter count.
 _NIL, _FAINT, _FELT = 1e-12, 1e-4, 0.01
 _RIDGE = 1e-4
+# A bend is this much a quadratic in some of the strongest directions.
+_MOSTLY, _MOST_BENT = 0.4, 30
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,23 @@ class Spectrum:
         names = terms.names if terms else ()
         shares = {name: axes.T @ part @ axes for name, part in zip(names, parts, strict=True)}
         return cls(settled, basis @ axes, slopes @ axes, float(noise), shares)
+
+    def are_bends(self) -> Array:
+        """Which directions only follow from stronger ones, because predictions curve along those.
+
+        No parameter moves freely along such a direction, so no prior holds the fit back there.
+        """
+        count, bends = len(self.places), np.zeros(len(self.settled), bool)
+        strong = self.places[:, : min(int(np.sqrt(count / 4)), _MOST_BENT)]
+        first, second = np.triu_indices(strong.shape[1])
+        order = np.argsort(second, kind="stable")
+        products = (strong[:, first] * strong[:, second])[:, order]
+        basis = np.linalg.qr(products - products.mean(0))[0]
+        explained = np.square(basis.T @ self.places).cumsum(0) / count
+        for k in range(1, len(bends)):
+            used = min(k * (k + 1) // 2, len(explained))
+            bends[k] = explained[used - 1, k] - used / count > _MOSTLY
+        return bends
 
     def square_noise(self) -> Array:
         """What Monte Carlo noise adds to the square of each share, as half of the draws show."""
