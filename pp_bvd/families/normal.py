@@ -66,7 +66,7 @@ class Normal(ClosedForm):
             missed = average(step, pull)
             step, residual = step - missed, residual - missed
         squares = separable(Product(np.square(step), 1.0, half_tau))
-        divergences = Factored(squares, 0.5 * gap(np.log(half_tau / pooled)))
+        divergences = Factored(squares, *_between_scales(half_tau, pooled))
         cross, offset = Product(step, -2 * residual, half_tau), Product(half_tau, residual**2)
         return averaged(divergences, weights), Factored(squares, cross, offset, -peak, jacobian)
 
@@ -94,6 +94,17 @@ class Normal(ClosedForm):
 
     def scipy(self, **keywords: Array) -> Frozen:
         return stats.norm(keywords["mu"], keywords["sigma"])
+
+
+def _between_scales(half_tau: Array, pooled: Array) -> list[Product | Array]:
+    """Half of ``gap(log(half_tau / pooled))``. If weights alone vary by row, it is never built."""
+    if len(half_tau) == 1 < len(pooled):
+        by_member, by_row = np.log(half_tau / pooled[0]), np.log(pooled[0] / pooled)
+        # Terms that are far larger than their sum would cancel.
+        if np.abs(by_row).max() < 1 and np.isfinite(by_member.sum()):
+            cross = Product(np.expm1(by_member), 0.5 * np.expm1(by_row))
+            return [0.5 * gap(by_member), 0.5 * gap(by_row), cross]
+    return [0.5 * gap(np.log(half_tau / pooled))]
 
 
 def _quadratic(step: Array, factor: Array, offset: Array) -> Array:

@@ -7,7 +7,7 @@ from pp_bvd.arrays import Array
 from pp_bvd.labels.draws import Draws
 
 FEWEST_LOO_DRAWS = 25
-_FACTORS = 16
+_FACTORS = 8
 _FLAT = 1e-3
 _MOST_FOR_EFFICIENCY = 200
 
@@ -83,12 +83,21 @@ def _fit_pareto(x: Array) -> tuple[Array, Array]:
 
 
 def _sum_of_logs(grid: Array, x: Array) -> Array:
-    """Of ``1 - b * x`` over each row's ``x``, for each ``b``. Products spare most logarithms."""
-    padded = np.pad(x, ((0, 0), (0, -x.shape[1] % _FACTORS))).reshape(len(x), _FACTORS, -1, 1)
-    product = np.ones((len(x), padded.shape[2], grid.shape[1]))
+    """Of ``1 - b * x`` over each row's ``x``, for each ``b``.
+
+    A product of a few factors is a polynomial in ``b``, which a matrix product evaluates for the
+    whole grid. That spares most logarithms. Its factors lie far apart, so little cancels.
+    """
+    scaled = np.pad(x / x[:, -1:], ((0, 0), (0, -x.shape[1] % _FACTORS)))
+    factors = np.ascontiguousarray(scaled.reshape(len(x), _FACTORS, -1).swapaxes(0, 1))
+    coefficients = np.zeros((_FACTORS + 1, *factors.shape[1:]))
+    powers, step = np.ones((_FACTORS + 1, *grid.shape)), -grid * x[:, -1:]
+    coefficients[0] = 1
     for k in range(_FACTORS):
-        product -= product * (padded[:, k] * grid[:, None])
-    total = np.log(product).sum(1)
+        coefficients[1 : k + 2] += factors[k] * coefficients[: k + 1]
+        powers[k + 1] = powers[k] * step
+    products = coefficients.transpose(1, 2, 0) @ powers.swapaxes(0, 1)
+    total = np.log(products, out=products).sum(1)
     if (overflowed := ~np.isfinite(total).all(1)).any():
         total[overflowed] = np.log1p(-grid[overflowed, :, None] * x[overflowed, None]).sum(2)
     return np.asarray(total)
