@@ -82,7 +82,7 @@ class Entry:
         request, workers = self.requests[0], scoring.workers
         if self.has_own_data:
             return self._on_fresh_rows(scoring)
-        refitter = request.view and Refitter(request.view, workers, request.seed)
+        refitter = Refitter(request.view, workers, request.seed) if request.view else None
         posterior = self.posterior(scoring.groups, refitter)
         return posterior.left_out(workers, self.on_new_rows(scoring.new_data))[0]
 
@@ -100,8 +100,8 @@ class Entry:
                 "what made the data sets as `truth=`, or outcomes to test on as `new_data=`."
             )
         if truth is None:
-            ensembles = self.on_new_rows(new_data)
-            return on_fresh_rows(ensembles, [None] * len(ensembles), scoring.workers)
+            tested = self.on_new_rows(new_data)
+            return on_fresh_rows(tested, [None] * len(tested), scoring.workers)
         requests = [replace(each, new_data=new_data) for each in self.requests]
         ensembles = (
             self.ensembles if new_data is None else [load_ensemble(self.tree, x) for x in requests]
@@ -151,15 +151,11 @@ def _scored_alike(
     if first.dataset.attrs["digest"] == other.dataset.attrs["digest"]:
         return True
     if first.in_bag is None:
-        own = (
-            truth is None
-            and new_data is None
-            and first.truth is not None
-            and other.truth is not None
-        )
-        return not own or bool(first.truth is not None and first.truth.equals(other.truth))
-    clusters = [each.dataset.get("cluster", xr.DataArray(0)).values for each in (first, other)]
-    return not first.has_folds and np.array_equal(*clusters)
+        if truth is not None or new_data is not None or first.truth is None or other.truth is None:
+            return True
+        return first.truth.equals(other.truth)
+    mine, theirs = (each.dataset.get("cluster", xr.DataArray(0)).values for each in (first, other))
+    return not first.has_folds and np.array_equal(mine, theirs)
 
 
 def _groups(groups: object, entries: Sequence[Entry]) -> Array | None:

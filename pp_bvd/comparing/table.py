@@ -16,7 +16,8 @@ _COLUMNS = {"rank", *(part + end for part in PARTS for end in ("", "_diff", "_ds
 def ranked(losses: Mapping[Hashable, Loss]) -> pd.DataFrame:
     """Best first. The losses' rows must be in one order."""
     order = sorted(losses, key=lambda name: losses[name].loss.total)
-    best, lines = losses[order[0]], []
+    best = losses[order[0]]
+    lines: list[dict[str, float]] = []
     for name in order:
         loss = losses[name]
         line = {"rank": len(lines), **dict(zip(PARTS, _totals(loss), strict=True)), **loss.known}
@@ -60,10 +61,12 @@ def verdict(table: pd.DataFrame, losses: Mapping[Hashable, Loss]) -> str:
                 f"No winner can be named: {count:,} losses with too high a Pareto k could overturn "
                 f"the lead of {best!r} over {name!r}. Where `models` are given, those are refit."
             )
-    rest, variance = line["from_bias_and_noise_diff"], line["from_variance_diff"]
-    (reason, gain), (other, cost) = sorted(
-        [("bias", rest), ("variance", variance)], key=lambda x: -x[1]
-    )
+    # The reason is the larger part, unless only the other one stands clear of its error.
+    parts = [
+        (line[f"{part}_diff"] > 2 * line[f"{part}_dse"], line[f"{part}_diff"], word)
+        for part, word in zip(PARTS[1:], ("bias", "variance"), strict=True)
+    ]
+    (_, gain, reason), (_, cost, other) = sorted(parts, reverse=True)
     side = f"{number(abs(cost))} {'less' if cost > 0 else 'more'} {other}"
     return (
         f"{best!r} wins, {lead} ahead of {rival!r}. It wins by {reason}: it has {number(gain)} "

@@ -38,8 +38,8 @@ def leave_out(
     by_unit[units] = extras["pareto_k"]
     is_mixture = kind == "linear" and plan.truth is None
     exact = np.full(len(by_unit), np.nan) if joint is None else joint.copy()
-    if refitter and (bad := by_unit > good_k(ensemble.draws.count)).any():
-        refits, note = refitter.without([ensemble], units, np.where(bad, by_unit, 0))
+    if refitter and (by_unit > good_k(ensemble.draws.count)).any():
+        refits, note = refitter.without([ensemble], units, by_unit)
         ensemble = ensemble.noting(note)
         for refit in refits:
             (rows,), (without,) = refit.rows, refit.without

@@ -19,6 +19,8 @@ from pp_bvd.scoring.plan import Plan
 
 # Units beyond this many are added up with random signs, which leaves the sum's expectation alone.
 MOST_PARTS = 256
+# The share of `leverage_error` that a posterior's jackknife has, calibrated as the one in `loss`.
+_LEVERAGE_ERROR = 0.3
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,10 @@ class Jackknife:
         """Heskes' variance of the fit over data sets, on the plan's rows, by part of the data."""
         by_part, by_draw = plan.run(self._of_block, _added)
         # Its Monte Carlo error is that of the posterior's spread, which enters twice.
-        return Estimate(by_part, 2 * by_part.sum() * by_draw / (by_draw.mean() or 1))
+        n_parameters = float(by_draw.mean())
+        influence = 2 * by_part.sum() * by_draw / (n_parameters or 1)
+        error = _LEVERAGE_ERROR * leverage_error(n_parameters / 2, plan.ensemble.rows.count)
+        return Estimate(by_part, influence, error**2)
 
     def _of_block(self, block: Block) -> tuple[Array, Array]:
         by_part, by_draw = np.zeros(self.n_parts), np.zeros(self.n_draws)
@@ -116,6 +121,14 @@ class Jackknife:
             by_part += repeats * self.covariances(self.shifts(places)).sum(0) / 2
             by_draw += repeats * np.einsum("rm,rm->m", places, places)
         return by_part, by_draw
+
+
+def leverage_error(variance: float, n_rows: int) -> float:
+    """The scale of an error that the jackknife's terms hide: a variance times the mean leverage.
+
+    With few rows a parameter it rests on few residuals, and its terms shrink when those do.
+    """
+    return variance * min(2 * variance / n_rows, 1)
 
 
 def _added(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:

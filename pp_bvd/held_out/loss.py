@@ -8,8 +8,9 @@ from operator import attrgetter
 from pp_bvd.arrays import Array
 from pp_bvd.scoring.estimate import Estimate, monte_carlo_error, standard_error
 
-# The jackknife's own relative error, which its terms do not show. Found by simulation.
-_JACKKNIFE_ERROR = 0.15
+# The jackknife's own relative error, which its terms do not show. It was chosen for 85%
+# coverage on the calibration settings of `tests/benchmarks/simulations.py`.
+_JACKKNIFE_ERROR = 0.3
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ import xarray as xr
 from pp_bvd.arrays.averages import of_members, uniform
 from pp_bvd.arrays.readers import Held
 from pp_bvd.families.sampled import Sampled
+from pp_bvd.held_out.jackknife import leverage_error
 from pp_bvd.held_out.loss import Loss
 from pp_bvd.refitting.designs.folds import Folds
 from pp_bvd.refitting.fitters import Fits
@@ -26,6 +27,9 @@ from pp_bvd.scoring.plan import Plan
 from pp_bvd.sources.load import load_ensemble
 from pp_bvd.sources.request import Request
 from pp_bvd.workers import Workers
+
+# More than a posterior's, since a lasso's refits jump between sets of coefficients.
+_LEVERAGE_ERROR = 0.8
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,10 @@ class Mode:
             by_fold += found.influence[:count] - found.influence[count:]
             clusters.append(own)
         each = units.name.split()[0].removesuffix("s")
+        error = _LEVERAGE_ERROR * leverage_error(float(by_fold.sum()), sum(map(len, losses)))
         return Loss(
             loss=Estimate(np.concatenate(losses), np.zeros(1)),
-            variance=Estimate(by_fold, np.zeros(1)),
+            variance=Estimate(by_fold, np.zeros(1), error**2),
             is_jackknife=True,
             ensemble="MAP refits without one "
             + (each if count == sum(units.sizes) else f"of {count} folds"),

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 
 import numpy as np
 
@@ -92,12 +91,11 @@ class Posterior:
             shifts.append(reweighted(self.others, None, workers, len(found.pareto_k)).shifts)
         jackknife = Jackknife(Shifts.join(shifts))
         scored = tested or self.ensembles
-        variances = [jackknife.variance(Plan(each, workers=workers)) for each in scored]
+        variance = Estimate.join([jackknife.variance(Plan(x, workers=workers)) for x in scored])
+        by_part = variance.pointwise.reshape(len(scored), -1).sum(0)
         loss = Loss(
             loss=found.loss,
-            variance=Estimate(
-                *(sum(map(attrgetter(x), variances)) for x in ("pointwise", "influence"))
-            ),
+            variance=replace(variance, pointwise=by_part),
             is_jackknife=True,
             ensemble=first.description,
             evaluate="loo" if self.groups is None else "groups",
@@ -118,9 +116,7 @@ class Posterior:
         values, notes = found.loss.pointwise.copy(), list(loss.notes)
         if bad.any() and self.refitter:
             units = units_of(self.ensembles, self.groups)
-            refits, note = self.refitter.without(
-                self.ensembles, units, np.where(bad, found.pareto_k, 0)
-            )
+            refits, note = self.refitter.without(self.ensembles, units, found.pareto_k)
             for refit in refits:
                 values[refit.units], bad[refit.units] = refit.losses(), False
             notes.append(note)

@@ -23,7 +23,7 @@ def on_folds(ensembles: Sequence[Ensemble], variance: Loss, workers: Workers) ->
     # A posterior predicts by its mixture. Several modes that test one row have their mean loss.
     kind, term = ("linear", "bias_plus_noise") if record.nested else ("log", "error")
     loss = Estimate.join([split_loss(plan, kind).terms[term] for plan in plans])
-    clusters = [record.clusters(each.rows) for each in scored]
+    clusters = [own for each in scored if (own := record.clusters(each.rows)) is not None]
     n_rows = sum(each.rows.count for each in scored)
     return Loss(
         loss=loss,
@@ -34,7 +34,7 @@ def on_folds(ensembles: Sequence[Ensemble], variance: Loss, workers: Workers) ->
         ensemble=scored[0].description,
         evaluate="folds",
         n_rows=n_rows,
-        clusters=shared_lines(scored) if clusters[0] is None else np.concatenate(clusters),
+        clusters=np.concatenate(clusters) if clusters else shared_lines(scored),
         notes=scored[0].notes,
     )
 

@@ -15,7 +15,7 @@ class Estimate:
 
     pointwise: Array
     influence: Array
-    # The squared error that integration by sampling adds.
+    # A squared error that neither shows, such as that of integration by sampling.
     sampling_variance: float = 0.0
 
     @classmethod
