@@ -17,6 +17,8 @@ NAMES = (
     "refits",
     "paths",
     "scaling",
+    "comparisons",
+    "study",
     "diagnosis",
 )
 

@@ -14,8 +14,8 @@ import pp_bvd as bvd
 N_DRAWS, LARGE_ROWS, FILE_ROWS = 4000, 100_000, 50_000
 
 
-def varying_intercepts(n_rows=919, n_groups=85, seed=0):
-    """A model of the size of the radon example, and its fit, which stores no mean."""
+def radon_like(hyperprior=1.0, n_rows=919, n_groups=85, seed=0):
+    """Varying intercepts, of the size of the radon example."""
     import pymc as pm
 
     rng = np.random.default_rng(seed)
@@ -23,9 +23,18 @@ def varying_intercepts(n_rows=919, n_groups=85, seed=0):
     floor = rng.random(n_rows) < 0.17
     y = rng.normal(rng.normal(1.5, 0.3, n_groups)[group] - 0.7 * floor, 0.73)
     with pm.Model() as model:
-        effect = pm.Normal("effect", pm.Normal("level", 0, 5), pm.HalfNormal("tau"), shape=n_groups)
+        level, tau = pm.Normal("level", 0, 5), pm.HalfNormal("tau", hyperprior)
+        effect = pm.Normal("effect", level, tau, shape=n_groups)
         mean = effect[group] + pm.Normal("slope", 0, 5) * floor
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+    return model
+
+
+def varying_intercepts(seed=0):
+    """The model and its fit, which stores no mean."""
+    import pymc as pm
+
+    with radon_like(seed=seed) as model:
         trace = pm.sample(chains=4, nuts_sampler="nutpie", random_seed=seed, progressbar=False)
         pm.compute_log_likelihood(trace, progressbar=False)
     return model, trace
