@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pp_bvd.arrays import Array
+from pp_bvd.arrays.readers import Held
 from pp_bvd.scoring.block import Block
 from pp_bvd.scoring.estimate import Estimate
 from pp_bvd.scoring.plan import Plan
@@ -79,6 +80,7 @@ class Jackknife:
             shifts.signs[:, None, None] * (shifts.total / shifts.count)
         ).astype(np.float32)
         self.n_parts, _, self.n_draws = centred.shape
+        self._parts = shifts.parts
         # In the second half d comes first, so that each half's c meets the other's d.
         first, second = _halves(self.n_draws)
         pieces = centred[:, :, first], centred[:, ::-1, second]
@@ -106,9 +108,14 @@ class Jackknife:
         variances = self.covariances(self.shifts(centred / np.where(spread > 0, spread, 1))).sum(1)
         return np.asarray(np.sqrt(np.maximum(variances, 0)) * spread[:, 0])
 
-    def variance(self, plan: Plan) -> Estimate:
-        """Heskes' variance of the fit over data sets, on the plan's rows, by part of the data."""
-        by_part, by_draw = plan.run(self._of_block, _added)
+    def variance(self, plan: Plan, groups: Array | None = None) -> Estimate:
+        """Heskes' variance of the fit over data sets, on the plan's rows, by part of the data.
+
+        A fit without a row's group has no estimate of that group's own effects. So with
+        ``groups``, only the other groups count as moving the row's prediction.
+        """
+        own = [] if groups is None else [Held.by_row(self._parts.searchsorted(groups % MOST_PARTS))]
+        by_part, by_draw = plan.run(self._of_block, _added, extra=own)
         # Its Monte Carlo error is that of the posterior's spread, which enters twice.
         n_parameters = float(by_draw.mean())
         influence = 2 * by_part.sum() * by_draw / (n_parameters or 1)
@@ -118,7 +125,11 @@ class Jackknife:
     def _of_block(self, block: Block) -> tuple[Array, Array]:
         by_part, by_draw = np.zeros(self.n_parts), np.zeros(self.n_draws)
         for places, repeats in block.directions():
-            by_part += repeats * self.covariances(self.shifts(places)).sum(0) / 2
+            moved = self.covariances(self.shifts(places))
+            if block.extra and repeats == 1 and self.n_parts > 1:
+                moved[np.arange(len(moved)), block.extra[0].ravel().astype(int)] = 0
+                moved *= self.n_parts / (self.n_parts - 1)
+            by_part += repeats * moved.sum(0) / 2
             by_draw += repeats * np.einsum("rm,rm->m", places, places)
         return by_part, by_draw
 

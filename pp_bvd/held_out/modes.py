@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from pp_bvd.arrays.averages import of_members, uniform
+from pp_bvd.arrays.factored import Factored
 from pp_bvd.arrays.readers import Held
 from pp_bvd.families.sampled import Sampled
 from pp_bvd.held_out.jackknife import leverage_error
@@ -59,12 +60,13 @@ class Mode:
             np.zeros(count),
             [],
         )
+        by_group = units.clusters is not None and not is_new
         for request in requests:
             ensemble = load_ensemble(tree, request)
             own = np.arange(ensemble.rows.count) if is_new else units.of_rows(ensemble)
             member = np.full(len(own), count) if is_new else self.folds.tested.argmax(0)[own]
             plan, extra = Plan(ensemble, workers=workers), [Held.by_row(2 * count + member)]
-            found = plan.run(partial(_of_block, count), Estimate.join, extra=extra)
+            found = plan.run(partial(_of_block, count, by_group), Estimate.join, extra=extra)
             losses.append(found.pointwise)
             by_fold += found.influence[:count] - found.influence[count:]
             clusters.append(own)
@@ -82,7 +84,7 @@ class Mode:
         )
 
 
-def _of_block(count: int, block: Block) -> Estimate:
+def _of_block(count: int, by_group: bool, block: Block) -> Estimate:
     """Each row's loss under its own member, and the divergences of the first ``2 * count``."""
     family, params = block.context.family, block.params
     assert family and block.y is not None
@@ -92,6 +94,11 @@ def _of_block(count: int, block: Block) -> Estimate:
         weights = 1.0 * (np.arange(block.context.n_members) < 2 * count)[None, None] / (2 * count)
     else:
         params, weights = [x[..., : 2 * count] for x in params], uniform(2 * count)
-    divergences = family.pool(params, weights).divergences.by_member(block.n_rows)
+    cells = family.pool(params, weights).divergences
+    if by_group:
+        # As for a posterior, only the other groups count as moving a row's prediction.
+        others = np.arange(weights.shape[-1]) % count != block.extra[0] % count
+        cells = Factored(np.where(others, cells.dense(), 0) * (count / (count - 1)))
+    divergences = cells.by_member(block.n_rows)
     by_member = np.broadcast_to(divergences, weights.shape[-1])[: 2 * count]
     return Estimate(np.broadcast_to(loss[:, 0, 0], block.n_rows), by_member)

@@ -11,7 +11,7 @@ from pp_bvd.families.family import FOR_FORMULAS
 from pp_bvd.held_out.exact import Refitter
 from pp_bvd.held_out.jackknife import Jackknife, Shifts
 from pp_bvd.held_out.loss import Loss
-from pp_bvd.held_out.units import predictive_loss, shared_lines, sum_by_group, units_of
+from pp_bvd.held_out.units import by_ensemble, predictive_loss, shared_lines, sum_by_group, units_of
 from pp_bvd.scoring.block import Block
 from pp_bvd.scoring.estimate import Estimate
 from pp_bvd.scoring.plan import Plan
@@ -91,7 +91,11 @@ class Posterior:
             shifts.append(reweighted(self.others, None, workers, len(found.pareto_k)).shifts)
         jackknife = Jackknife(Shifts.join(shifts))
         scored = tested or self.ensembles
-        variance = Estimate.join([jackknife.variance(Plan(x, workers=workers)) for x in scored])
+        own: Sequence[Array | None] = [None] * len(scored)
+        if self.groups is not None and not tested:
+            own = by_ensemble(self.groups, scored)
+        plans = (Plan(each, workers=workers) for each in scored)
+        variance = Estimate.join(list(map(jackknife.variance, plans, own)))
         by_part = variance.pointwise.reshape(len(scored), -1).sum(0)
         loss = Loss(
             loss=found.loss,
