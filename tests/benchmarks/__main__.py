@@ -10,8 +10,9 @@ from importlib.metadata import version
 from importlib.util import find_spec
 
 NAMES = (
-    "families",
+    "regressions",
     "catalogue",
+    "wide",
     "first_call",
     "any_trace",
     "refits",
