@@ -6,7 +6,7 @@ exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
 default_role = "py:obj"
 html_theme = "furo"
 myst_enable_extensions = ["dollarmath"]
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 # The notebooks are stored with their outputs, and `.ci/run` executes them.
 nb_execution_mode = "off"
 autodoc_member_order = "bysource"

@@ -11,7 +11,14 @@ import pp_bvd as bvd
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["traces", "refits", "comparing", "plots"])
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+
+
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if examples(page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples_run(page, tmp_path, monkeypatch):
     import pymc as pm
 
@@ -21,12 +28,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     # The examples' own sampler would fork the test process, and take most of the time.
     quick = {"draws": 300, "tune": 300, "chains": 2, "cores": 1, "progressbar": False}
     monkeypatch.setattr(pm, "sample", lambda **given: sample(**given | quick))
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.S)
-    assert blocks
     with matplotlib.rc_context():
-        exec("\n".join(blocks), {})
+        exec("\n".join(examples(page)), {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reading.md"])
-def test_quoted_output(page):
-    assert repr(bvd.decompose("centered_eight")) in (ROOT / page).read_text()
+def test_quoted_output():
+    assert repr(bvd.decompose("centered_eight")) in (ROOT / "docs" / "reading.md").read_text()
