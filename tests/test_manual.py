@@ -18,8 +18,8 @@ def examples(page):
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if examples(page)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.fixture
+def run(tmp_path, monkeypatch):
     import pymc as pm
 
     matplotlib.use("agg")
@@ -28,8 +28,37 @@ def test_examples_run(page, tmp_path, monkeypatch):
     # The examples' own sampler would fork the test process, and take most of the time.
     quick = {"draws": 300, "tune": 300, "chains": 2, "cores": 1, "progressbar": False}
     monkeypatch.setattr(pm, "sample", lambda **given: sample(**given | quick))
+
+    def run(page):
+        names = {"__name__": "__main__"}
+        exec("\n".join(examples(page)), names)
+        return names
+
     with matplotlib.rc_context():
-        exec("\n".join(examples(page)), {"__name__": "__main__"})
+        yield run
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_examples_run(page, run):
+    run(page)
+
+
+def test_readme_quotes_what_its_examples_print(run):
+    """Draws differ between machines, so the numbers need only be close."""
+    names, text = run(ROOT / "README.md"), (ROOT / "README.md").read_text()
+    diagnosis, table = names["diagnosis"], names["table"]
+    for part, value in diagnosis.to_frame()["estimate"].items():
+        quoted = re.search(rf"^ *{part} +(\S+)", text, re.M)[1]
+        assert float(quoted) == pytest.approx(value, rel=0.1, abs=1)
+    for name, value in table["loss"].items():
+        quoted = re.search(rf"^{name} +\d +(\S+)", text, re.M)[1]
+        assert float(quoted) == pytest.approx(value, abs=1)
+    for sentence in (diagnosis.findings[0], table.attrs["verdict"].split(":")[0]):
+        assert words(sentence) in words(text)
+
+
+def words(text):
+    return " ".join(re.findall("[A-Za-z]+", text))
 
 
 def test_quoted_output():
