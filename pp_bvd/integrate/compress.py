@@ -13,8 +13,7 @@ import numpy as np
 
 from pp_bvd.arrays import Array
 from pp_bvd.arrays.averages import average, of_members, of_rows
-from pp_bvd.arrays.special import gap
-from pp_bvd.integrate.members import Members
+from pp_bvd.integrate.members import Members, give_up_if_abandoned
 from pp_bvd.integrate.panels import ORDER, Panels
 from pp_bvd.integrate.refine import TOLERANCE
 from pp_bvd.integrate.survey import Survey
@@ -60,7 +59,7 @@ class _Grid:
     """Each row's nodes side by side, with the pool of the pilot's typical members on them.
 
     A member's ``spread`` is its log density less ``level``. Its divergence from that pool is the
-    mean of ``-spread``, and also of ``gap(spread)``. The second costs more, but can be taken over
+    mean of ``-spread``, and also of ``_gap(spread)``. The second costs more, but can be taken over
     part of the axis, and a kink hardly disturbs it.
     """
 
@@ -74,7 +73,7 @@ class _Grid:
 
     def features(self, spread: Array) -> Array:
         """What the pilot can be made to match, as (rows, features, members)."""
-        return np.hstack([spread, gap(np.minimum(spread, 50))]) if self.kinked else spread
+        return np.hstack([spread, _gap(spread)]) if self.kinked else spread
 
     def targets(self, features: Array) -> Array:
         """The sums of features whose means decide log Z."""
@@ -100,6 +99,7 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
     squares = np.nan_to_num(np.vecdot(typical, typical), posinf=0) / typical.shape[-1]
     variance = np.vecdot(grid.masses, squares) / 2
     allowed = 2 * TOLERANCE * np.minimum(variance, _WIDE) + 1e-14
+    give_up_if_abandoned()
     features = grid.features(spread)
     targets = np.nan_to_num(grid.targets(features))
 
@@ -115,7 +115,7 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
     step = max(1, _GROUP_CELLS // (members.count * picks.shape[1]))
     for rows in (slice(start, start + step) for start in range(0, len(lines), step)):
         means, scores, unlike = _score(members, rows, grid, picks, centres, to_basis)
-        weights[rows], outliers[rows] = 1 / size + means @ basis[rows], _largest(unlike, _KEPT)
+        weights[rows], outliers[rows] = 1 / size + means @ basis[rows], largest(unlike, _KEPT)
         factors = grid.divergences(rows, features, weights) @ basis[rows].mT @ to_basis[rows]
         divergences[rows] = factors.astype(np.float32) @ scores
     valid &= enough & (np.abs(weights).sum((1, 2)) < _MAX_LEVERAGE)
@@ -131,6 +131,15 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
     shares = of_members(members.weights, tested)[:, 0]
     valid &= np.where(shares > 0, missed * shares, 0).sum(1) < allowed / 2
     return Compression(replace(pilot, weights=weights), valid, logp, divergences, outliers)
+
+
+def _gap(spread: Array) -> Array:
+    """``exp(spread) - 1 - spread``. Its absolute error is what counts, and ``expm1`` is slower."""
+    spread = np.minimum(spread, 50)
+    result: Array = np.exp(spread)
+    result -= 1
+    result -= spread
+    return result
 
 
 def _centred(x: Array) -> Array:
@@ -211,6 +220,7 @@ def _pivot(
     picks = np.zeros((n_rows, max_rank), int)
     basis = np.zeros((n_rows, max_rank, size))
     for rank in range(max_rank + 1):
+        give_up_if_abandoned()
         if rank % _REFRESH == 0:
             recent = basis[:, max(rank - _REFRESH, 0) : rank]
             columns -= (columns @ recent.mT) @ recent
@@ -259,7 +269,7 @@ def _score(
             values = members.logp(rows, y[used])
             if grid.kinked and (which := curved[used] > 0).any():
                 values = values.copy()
-                values[which] = gap(np.minimum(values[which] - level[used][which], 50))
+                values[which] = _gap(values[which] - level[used][which])
             means[used] = average(values, of_rows(members.weights, rows)) - centres[used]
             np.subtract(values, centres[used], out=scores[used], casting="same_kind")
     if not members.weights.all():
@@ -273,10 +283,10 @@ def _score(
     return (to_basis @ means).mT, scores, unlike
 
 
-def _largest(values: Array, count: int) -> Array:
+def largest(values: Array, count: int) -> Array:
     """The position of the largest value in each of ``count`` stretches, largest first."""
     width = -(-values.shape[1] // count)
-    padded = np.zeros((len(values), count * width), values.dtype)
+    padded = np.full((len(values), count * width), -np.inf, values.dtype)
     padded[:, : values.shape[1]] = values
     best = padded.reshape(-1, count, width).argmax(2) + width * np.arange(count)
     best = np.minimum(best, values.shape[1] - 1)
