@@ -53,7 +53,8 @@ def test_readme_quotes_what_its_examples_print(run):
     for name, value in table["loss"].items():
         quoted = re.search(rf"^{name} +\d +(\S+)", text, re.M)[1]
         assert float(quoted) == pytest.approx(value, abs=1)
-    for sentence in (diagnosis.findings[0], table.attrs["verdict"].split(":")[0]):
+    bend = next(each for each in diagnosis.findings if each.code == "mean")
+    for sentence in (bend, table.attrs["verdict"].split(":")[0]):
         assert words(sentence) in words(text)
 
 
