@@ -13,12 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pp_bvd.arrays import Array
+from pp_bvd.arrays.readers import Held
 from pp_bvd.scoring.block import Block
 from pp_bvd.scoring.estimate import Estimate
 from pp_bvd.scoring.plan import Plan
 
 # Units beyond this many are added up with random signs, which leaves the sum's expectation alone.
 MOST_PARTS = 256
+# The share of `leverage_error` that a posterior's jackknife has, calibrated as the one in `loss`.
+_LEVERAGE_ERROR = 0.3
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Jackknife:
             shifts.signs[:, None, None] * (shifts.total / shifts.count)
         ).astype(np.float32)
         self.n_parts, _, self.n_draws = centred.shape
+        self._parts = shifts.parts
         # In the second half d comes first, so that each half's c meets the other's d.
         first, second = _halves(self.n_draws)
         pieces = centred[:, :, first], centred[:, ::-1, second]
@@ -104,18 +108,38 @@ class Jackknife:
         variances = self.covariances(self.shifts(centred / np.where(spread > 0, spread, 1))).sum(1)
         return np.asarray(np.sqrt(np.maximum(variances, 0)) * spread[:, 0])
 
-    def variance(self, plan: Plan) -> Estimate:
-        """Heskes' variance of the fit over data sets, on the plan's rows, by part of the data."""
-        by_part, by_draw = plan.run(self._of_block, _added)
+    def variance(self, plan: Plan, groups: Array | None = None) -> Estimate:
+        """Heskes' variance of the fit over data sets, on the plan's rows, by part of the data.
+
+        A fit without a row's group has no estimate of that group's own effects. So with
+        ``groups``, only the other groups count as moving the row's prediction.
+        """
+        own = [] if groups is None else [Held.by_row(self._parts.searchsorted(groups % MOST_PARTS))]
+        by_part, by_draw = plan.run(self._of_block, _added, extra=own)
         # Its Monte Carlo error is that of the posterior's spread, which enters twice.
-        return Estimate(by_part, 2 * by_part.sum() * by_draw / (by_draw.mean() or 1))
+        n_parameters = float(by_draw.mean())
+        influence = 2 * by_part.sum() * by_draw / (n_parameters or 1)
+        error = _LEVERAGE_ERROR * leverage_error(n_parameters / 2, plan.ensemble.rows.count)
+        return Estimate(by_part, influence, error**2)
 
     def _of_block(self, block: Block) -> tuple[Array, Array]:
         by_part, by_draw = np.zeros(self.n_parts), np.zeros(self.n_draws)
         for places, repeats in block.directions():
-            by_part += repeats * self.covariances(self.shifts(places)).sum(0) / 2
+            moved = self.covariances(self.shifts(places))
+            if block.extra and repeats == 1 and self.n_parts > 1:
+                moved[np.arange(len(moved)), block.extra[0].ravel().astype(int)] = 0
+                moved *= self.n_parts / (self.n_parts - 1)
+            by_part += repeats * moved.sum(0) / 2
             by_draw += repeats * np.einsum("rm,rm->m", places, places)
         return by_part, by_draw
+
+
+def leverage_error(variance: float, n_rows: int) -> float:
+    """The scale of an error that the jackknife's terms hide: a variance times the mean leverage.
+
+    With few rows a parameter it rests on few residuals, and its terms shrink when those do.
+    """
+    return variance * min(2 * variance / n_rows, 1)
 
 
 def _added(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:

@@ -13,8 +13,10 @@ import numpy as np
 import xarray as xr
 
 from pp_bvd.arrays.averages import of_members, uniform
+from pp_bvd.arrays.factored import Factored
 from pp_bvd.arrays.readers import Held
 from pp_bvd.families.sampled import Sampled
+from pp_bvd.held_out.jackknife import leverage_error
 from pp_bvd.held_out.loss import Loss
 from pp_bvd.refitting.designs.folds import Folds
 from pp_bvd.refitting.fitters import Fits
@@ -26,6 +28,9 @@ from pp_bvd.scoring.plan import Plan
 from pp_bvd.sources.load import load_ensemble
 from pp_bvd.sources.request import Request
 from pp_bvd.workers import Workers
+
+# More than a posterior's, since a lasso's refits jump between sets of coefficients.
+_LEVERAGE_ERROR = 0.8
 
 
 @dataclass(frozen=True)
@@ -55,19 +60,21 @@ class Mode:
             np.zeros(count),
             [],
         )
+        by_group = units.clusters is not None and not is_new
         for request in requests:
             ensemble = load_ensemble(tree, request)
             own = np.arange(ensemble.rows.count) if is_new else units.of_rows(ensemble)
             member = np.full(len(own), count) if is_new else self.folds.tested.argmax(0)[own]
             plan, extra = Plan(ensemble, workers=workers), [Held.by_row(2 * count + member)]
-            found = plan.run(partial(_of_block, count), Estimate.join, extra=extra)
+            found = plan.run(partial(_of_block, count, by_group), Estimate.join, extra=extra)
             losses.append(found.pointwise)
             by_fold += found.influence[:count] - found.influence[count:]
             clusters.append(own)
         each = units.name.split()[0].removesuffix("s")
+        error = _LEVERAGE_ERROR * leverage_error(float(by_fold.sum()), sum(map(len, losses)))
         return Loss(
             loss=Estimate(np.concatenate(losses), np.zeros(1)),
-            variance=Estimate(by_fold, np.zeros(1)),
+            variance=Estimate(by_fold, np.zeros(1), error**2),
             is_jackknife=True,
             ensemble="MAP refits without one "
             + (each if count == sum(units.sizes) else f"of {count} folds"),
@@ -77,7 +84,7 @@ class Mode:
         )
 
 
-def _of_block(count: int, block: Block) -> Estimate:
+def _of_block(count: int, by_group: bool, block: Block) -> Estimate:
     """Each row's loss under its own member, and the divergences of the first ``2 * count``."""
     family, params = block.context.family, block.params
     assert family and block.y is not None
@@ -87,6 +94,11 @@ def _of_block(count: int, block: Block) -> Estimate:
         weights = 1.0 * (np.arange(block.context.n_members) < 2 * count)[None, None] / (2 * count)
     else:
         params, weights = [x[..., : 2 * count] for x in params], uniform(2 * count)
-    divergences = family.pool(params, weights).divergences.by_member(block.n_rows)
+    cells = family.pool(params, weights).divergences
+    if by_group:
+        # As for a posterior, only the other groups count as moving a row's prediction.
+        others = np.arange(weights.shape[-1]) % count != block.extra[0] % count
+        cells = Factored(np.where(others, cells.dense(), 0) * (count / (count - 1)))
+    divergences = cells.by_member(block.n_rows)
     by_member = np.broadcast_to(divergences, weights.shape[-1])[: 2 * count]
     return Estimate(np.broadcast_to(loss[:, 0, 0], block.n_rows), by_member)
