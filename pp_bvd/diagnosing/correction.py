@@ -90,9 +90,13 @@ class Corrector:
         """Each row's, about the shift or the scale."""
         if moves == SCALE:
             return np.full(self.n_rows, np.square(fit.slopes[SCALE]).mean() + 1e-12)
-        moved = fit.parameters + _STEP * np.eye(4)[moves, :, None]
-        curvature = (fit.slopes[moves] - self._log_likelihood(moved)[1][moves]) / _STEP
+        curvature = self.curvature(fit, moves)
         return np.asarray(np.maximum(curvature, 1e-6 * np.abs(curvature).mean() + 1e-12))
+
+    def curvature(self, fit: Correction, moves: int) -> Array:
+        """Minus the second derivative of each row's gain."""
+        moved = fit.parameters + _STEP * np.eye(4)[moves, :, None]
+        return np.asarray((fit.slopes[moves] - self._log_likelihood(moved)[1][moves]) / _STEP)
 
     @np.errstate(all="ignore")
     def _log_likelihood(self, parameters: Array) -> tuple[Array, Array]:

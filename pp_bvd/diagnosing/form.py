@@ -42,7 +42,7 @@ def form_of(
     groups: Array | None,
     rng: np.random.Generator,
 ) -> Form:
-    """``pull`` holds weights on the draws that undo a prior which is too tight."""
+    """``pull`` has columns of weights on the draws. The first undoes a prior that is too tight."""
     ensemble = plan.ensemble
     if ensemble.rows.count < _FEWEST_ROWS:
         raise UnknownError(f"it takes at least {_FEWEST_ROWS} rows to tell misfit from noise")
@@ -92,8 +92,13 @@ def misfit_table(lines: Sequence[Sequence[object]]) -> pd.DataFrame:
 
 def _undoing(moves: Array, scores: Scores, aspects: Sequence[str]) -> list[Effect]:
     """A family's directions are not shifts and scales, but some mixture of them is."""
-    if moves.shape[1] == 1 and not scores.is_point.any():
-        # A count's score is not linear in its natural parameter.
-        return [Effect(SHIFT, whitened(np.hstack([moves, moves**2, np.abs(moves) ** 0])))]
-    scaled = "spread" in aspects and moves.shape[1] > 1
-    return [Effect(each, whitened(moves)) for each in (SHIFT, SCALE)[: 1 + scaled]]
+    whole, scaled = moves[:, :, 0], "spread" in aspects
+    if whole.shape[1] > 1 or scores.is_point.any():
+        scaled &= whole.shape[1] > 1
+        return [Effect(each, whitened(whole)) for each in (SHIFT, SCALE)[: 1 + scaled]]
+    # A count's score is not linear in its natural parameter, and its spread moves with it. Nor
+    # does one step reach the likelihood's peak, so each direction may move on its own.
+    standard = (whole - whole.mean()) / (np.abs(whole).max() or 1)
+    apart = moves[:, 0, 1:] / (np.abs(moves[:, 0, 1:]).max(0) + 1e-300)
+    shift = Effect(SHIFT, whitened(np.hstack([standard ** np.arange(3 + scaled), apart])))
+    return [shift, Effect(SCALE, whitened(standard))] if scaled and standard.any() else [shift]

@@ -38,6 +38,10 @@ class Misfit:
         return sum(each.columns.shape[1] for each in self.effects)
 
 
+# A misfit, and the correction that includes it.
+Trial = tuple[Misfit, Correction]
+
+
 @dataclass(frozen=True)
 class Found:
     """The misfits, largest first, and the correction that holds them all."""
@@ -81,11 +85,11 @@ class Search:
         while len(misfits) < _MOST_MISFITS:
             trials = [(x, extended(fit, x.effects)) for x in self._promising(fit, misfits)]
             trials.sort(key=lambda trial: _CHARGE * trial[0].size - trial[1].gain)
-            best = next((trial for trial in trials if self._passes(*trial, fit)), None)
-            if best is None:
+            passing = [trial for trial in trials if self._passes(*trial, fit)]
+            if not passing:
                 rejected = trials[0][1].gains - start.gains if trials else rejected
                 break
-            misfit, after = best
+            misfit, after = self._chosen(passing)
             # The choice of a covariate and its curve counts as one more coefficient.
             gain = after.gain - fit.gain - misfit.size - (misfit.covariate is not None)
             # Mending one thing moves the model's own slopes too. That is no second misfit.
@@ -96,6 +100,14 @@ class Search:
         misfits = self._with_constants(misfits, constants, start, level)
         misfits.sort(key=lambda each: -each.gain)
         return Found(misfits, fit, fit.gains - start.gains if misfits else rejected, start.gain)
+
+    def _chosen(self, passing: Sequence[Trial]) -> Trial:
+        """The best, unless the shape explains it: a curve can chase a heavy tail's outliers."""
+        best, shape = passing[0], next((x for x in passing if x[0].aspect == "shape"), None)
+        if shape is None or shape is best:
+            return best
+        both = self.corrector.extended(shape[1], best[0].effects)
+        return best if self._passes(best[0], both, shape[1]) else shape
 
     def _own_slopes(self, fit: Correction, mended: Misfit) -> list[Effect]:
         """A line along each covariate in which the model has left no trend at all."""
@@ -127,6 +139,10 @@ class Search:
         gain = after.gain - before.gain
         # Held-out scores of rows that share a parameter are correlated, and so are their squares.
         statistic = 2 * gain * (1 if misfit.aspect == "mean" else 1 - self._leverage)
+        if misfit.aspect == "spread" and misfit.covariate:
+            # Heavy tails inflate a test of scales, by the ratio in White's (1982) sandwich.
+            bread = self.corrector.curvature(after, SCALE).sum()
+            statistic *= min(abs(bread) / np.square(after.slopes[SCALE]).sum(), 1)
         chance = stats.chi2.sf(statistic / self._design_effect(misfit, before), misfit.size)
         return bool(gain - misfit.size > _LEAST_GAIN and chance * self._n_tests < _FALSE_ALARMS)
 

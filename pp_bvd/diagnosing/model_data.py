@@ -38,8 +38,8 @@ def model_columns(view: ModelView, ensemble: Ensemble) -> Iterator[Column]:
         yield name, labels[lines], True
     hidden = _outcomes_and_bounds(view, outcome)
     for name, var in view.data.items():
-        if var not in hidden and is_dense(var):
-            array = view.labelled(name, var.get_value())
+        if var not in hidden and isinstance(values := var.get_value(borrow=True), np.ndarray):
+            array = view.labelled(name, values)
             yield from columns_of_array(array, ensemble)
             yield from _of_groups(array, by_index, lines)
     yield from _unnamed(view, outcome, ensemble)

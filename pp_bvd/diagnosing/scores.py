@@ -57,7 +57,8 @@ class Scores:
 def leave_one_out_scores(plan: Plan, pull: Array | None) -> tuple[Scores, float, Array | None]:
     """The scores, and the share of them that PSIS cannot vouch for.
 
-    With ``pull``, weights on the draws, also how far those move each row along each direction.
+    With ``pull``, columns of weights on the draws, also how far they move each row along each of
+    the family's directions: (rows, directions, columns).
     """
     found = plan.columns(partial(_of_block, pull), size=FOR_INTEGRALS)
     unreliable = float(np.mean(found["pareto_k"] > good_k(plan.ensemble.draws.count)))
@@ -77,7 +78,7 @@ def _of_block(pull: Array | None, block: Block) -> Columns:
     low[narrow] = high[narrow] = np.nan_to_num(low[narrow], posinf=8, neginf=-8)
     found = {"low": low, "high": high, "pareto_k": pareto_k}
     if pull is not None:
-        found["moves"] = np.hstack(list(along_each_direction(block, pull[:, None])))
+        found["moves"] = np.stack(list(along_each_direction(block, pull)), 1)
     return found
 
 

@@ -29,6 +29,7 @@ from pp_bvd.workers import Workers
 if TYPE_CHECKING:
     from pp_bvd.model.view import ModelView
 
+_MOST_APART = 30
 _TERM_COLUMNS = ["effective_parameters", "variance", "prior_bias"]
 
 
@@ -102,7 +103,11 @@ class Split:
 
     def _find_misfit(self, spectrum: Spectrum, prior: PriorBias, columns: Sequence[Column]) -> None:
         ensemble = self._plan.ensemble
-        pull = spectrum.places @ prior.steps / ensemble.draws.count if prior.in_conflict else None
+        pull = None
+        if prior.in_conflict:
+            few = len(prior.steps) <= min(_MOST_APART, ensemble.rows.count / 10)
+            apart = spectrum.places if few else spectrum.places[:, :0]
+            pull = np.column_stack([spectrum.places @ prior.steps, apart]) / ensemble.draws.count
         leverage = float(spectrum.settled.sum()) / ensemble.rows.count
         try:
             self._refuse_unordered()

@@ -133,7 +133,7 @@ def formulas(rng, count):
     errors = []
     for _ in range(min(count, 5)):
         x = rng.normal(size=(3000, 4))
-        y = x[:, 0] + np.exp(0.4 * x[:, 1]) * rng.normal(size=len(x))
+        y = 0.04 * x[:, 0] + np.exp(0.4 * x[:, 1]) * rng.normal(size=len(x))
         result = bvd.diagnose(*fits.regression(x, y, rng, 0.03, 4000), progressbar=False)
         design, precision = fits.with_intercept(x), np.diag(np.r_[10, np.full(4, 0.03)] ** -2.0)
         blocks, sandwich = fits.hat_and_sandwich(design, y, precision)

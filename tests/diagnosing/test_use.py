@@ -112,8 +112,10 @@ def test_a_lazy_trace_and_an_executor_change_nothing(fit, result, saved):
 
 def test_the_command_diagnoses_a_trace_alone_without_pymc(result, saved):
     script = (
-        "import sys; from pp_bvd.command import main; main(sys.argv[1:]); "
-        "assert not {'pymc', 'pytensor', 'matplotlib'} & set(sys.modules)"
+        # Before 1.0, ArviZ's statistics import Matplotlib themselves.
+        "import sys, arviz_stats.base; before = set(sys.modules); "
+        "from pp_bvd.command import main; main(sys.argv[1:]); "
+        "assert not {'pymc', 'pytensor', 'matplotlib'} & (set(sys.modules) - before)"
     )
     run = subprocess.run(
         [sys.executable, "-c", script, saved, "--diagnose", "--json"], capture_output=True
