@@ -122,8 +122,8 @@ def _stacked(panels: Sequence[_Panel], visual: str) -> tuple[xr.DataArray, xr.Da
         for j, (x, y) in enumerate(strokes):
             values[:, k, j, : len(x)] = x, y
     coords = {"panel": [each.name for each in panels], "stroke": np.arange(values.shape[2])}
-    x, y = (xr.DataArray(each, coords, ("panel", "stroke", "step")) for each in values)
-    return x, y
+    dims = ("panel", "stroke", "step")
+    return xr.DataArray(values[0], coords, dims), xr.DataArray(values[1], coords, dims)
 
 
 def _by_cause(result: Diagnosis, span: float) -> _Panel:
