@@ -176,5 +176,5 @@ def refuse_nan(arrays: Sequence[Array], subject: str = "Some members' prediction
                 f"{subject} NaN for {{rows}}. Look for NaN in the draws or the data, and for "
                 "parameters out of range, such as a negative scale or probabilities that do not "
                 "add up to one.",
-                np.isnan(each).reshape(-1, *each.shape[-3:]).any((0, 2, 3)),
+                np.asarray(np.isnan(each).reshape(-1, *each.shape[-3:]).any((0, 2, 3))),
             )

@@ -31,7 +31,7 @@ def line_up(
         raise ValueError(f"The outcomes of {name!r} must be numbers, not {targets.dtype}.")
     targets = loaded(targets)
     rows, notes = Rows.of(targets, event_ndim), []
-    missing = targets.isnull().values.reshape(rows.count, -1).any(1)
+    missing = np.asarray(targets.isnull().values.reshape(rows.count, -1).any(1))
     if missing.all():
         raise ValueError(f"Every observation of {name!r} is missing.")
     if missing.any():
