@@ -196,4 +196,4 @@ def _coefficients(result: PriorComparison) -> list[str | pd.DataFrame]:
         columns[_label(label)] = shown
     some = f", for {len(names)} of {len(reference):,}" if len(names) < len(reference) else ""
     table = pd.DataFrame(columns).rename_axis(index=None, columns=result.table.index.name)
-    return [f"Full-data estimates, and their shrinkage from the first column{some}:", table]
+    return [f"Estimates, and their shrinkage from the first column{some}:", table]
