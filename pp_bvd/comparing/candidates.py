@@ -191,15 +191,15 @@ class Scorer:
         ]
         nothing = [None] * len(strengths)
         spread = run.refit(model, design, strengths) if design else nothing
-        on_folds: Sequence[Fits | FitError | None] = nothing
+        fold_fits: Sequence[Fits | FitError | None] = nothing
         if options.folds is not None and self.test.new_data is None:
-            on_folds = run.refit(model, run.design, strengths, "folds")
+            fold_fits = run.refit(model, run.design, strengths, "folds")
         full = (
             nothing
             if options.replaces_data
             else left_out(run, model, strengths, requests, run.units)
         )
-        for strength, *results in zip(strengths, spread, on_folds, full, strict=True):
+        for strength, *results in zip(strengths, spread, fold_fits, full, strict=True):
             if failures := [each for each in results if isinstance(each, FitError)]:
                 yield failures[0]
             else:

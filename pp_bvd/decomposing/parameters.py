@@ -1,13 +1,12 @@
 """Bias and variance of the parameters themselves."""
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pp_bvd.arguments import listed
+from pp_bvd.arguments import listed, warn
 from pp_bvd.arrays import Array
 from pp_bvd.integrate.tabulate import wrapped
 from pp_bvd.io.traces import TraceLike, as_tree, group
@@ -62,10 +61,9 @@ def decompose_parameters(
             if k in posterior
         }
     if truth and record.in_bag is not None:
-        warnings.warn(
+        warn(
             "Resampled refits cannot show bias, so `truth` was not used. Refit with "
-            "`simulate_from=truth`.",
-            stacklevel=2,
+            "`simulate_from=truth`."
         )
         truth = None
     if truth and (unknown := truth.keys() - posterior.data_vars.keys()):

@@ -17,7 +17,7 @@ from pp_bvd.arrays import Array
 from pp_bvd.arrays.readers import Held
 from pp_bvd.diagnosing.terms import Terms
 from pp_bvd.scoring.block import Block
-from pp_bvd.scoring.plan import Plan
+from pp_bvd.scoring.plan import Plan, added_up
 
 DRAWS_FOR_EACH, FEWEST_DRAWS = 3, 100
 _FIRST_WIDTH, _OVERSAMPLED = 128, 8
@@ -51,7 +51,7 @@ class Spectrum:
             width = min(limit, 4 * width)
             basis, linear, faint = _sketch(plan, width, rng)
         extra = terms.readers if terms else ()
-        whole, *parts = plan.run(partial(_projected, basis, terms), _added, extra=extra)
+        whole, *parts = plan.run(partial(_projected, basis, terms), added_up, extra=extra)
         settled, axes = np.linalg.eigh(whole)
         kept = np.argsort(-settled)[: min(width, int((settled > _NIL).sum()))]
         settled, axes = settled[kept], axes[:, kept]
@@ -98,7 +98,7 @@ def _sketch(plan: Plan, width: int, rng: np.random.Generator) -> tuple[Array, Ar
     """A basis for the draws, the log-likelihood's linear part, and whether nothing was missed."""
     count, size = plan.ensemble.draws.count, width + _OVERSAMPLED
     mixing = rng.standard_normal((plan.ensemble.rows.count, size), np.float32)
-    mixed, linear = plan.run(_mixed, _added, extra=[Held.by_row(mixing)])
+    mixed, linear = plan.run(_mixed, added_up, extra=[Held.by_row(mixing)])
     if not np.isfinite(mixed.sum() + linear.sum()):
         raise ValueError(
             "Some draws give an observation no probability, so they are not draws of this "
@@ -149,7 +149,3 @@ def along_each_direction(block: Block, weights: Array) -> Iterator[Array]:
     """The draws' places for each row, summed under ``weights``, which are (draws, columns)."""
     for places, _ in block.directions():
         yield np.broadcast_to(places @ weights, (block.n_rows, weights.shape[1]))
-
-
-def _added(parts: Sequence[list[Array]]) -> list[Array]:
-    return [sum(each[1:], each[0]) for each in zip(*parts, strict=True)]

@@ -16,7 +16,7 @@ from pp_bvd.arrays import Array
 from pp_bvd.arrays.readers import Held
 from pp_bvd.scoring.block import Block
 from pp_bvd.scoring.estimate import Estimate
-from pp_bvd.scoring.plan import Plan
+from pp_bvd.scoring.plan import Plan, added_up
 
 # Units beyond this many are added up with random signs, which leaves the sum's expectation alone.
 MOST_PARTS = 256
@@ -115,14 +115,14 @@ class Jackknife:
         ``groups``, only the other groups count as moving the row's prediction.
         """
         own = [] if groups is None else [Held.by_row(self._parts.searchsorted(groups % MOST_PARTS))]
-        by_part, by_draw = plan.run(self._of_block, _added, extra=own)
+        by_part, by_draw = plan.run(self._of_block, added_up, extra=own)
         # Its Monte Carlo error is that of the posterior's spread, which enters twice.
         n_parameters = float(by_draw.mean())
         influence = 2 * by_part.sum() * by_draw / (n_parameters or 1)
         error = _LEVERAGE_ERROR * leverage_error(n_parameters / 2, plan.ensemble.rows.count)
         return Estimate(by_part, influence, error**2)
 
-    def _of_block(self, block: Block) -> tuple[Array, Array]:
+    def _of_block(self, block: Block) -> list[Array]:
         by_part, by_draw = np.zeros(self.n_parts), np.zeros(self.n_draws)
         for places, repeats in block.directions():
             moved = self.covariances(self.shifts(places))
@@ -131,7 +131,7 @@ class Jackknife:
                 moved *= self.n_parts / (self.n_parts - 1)
             by_part += repeats * moved.sum(0) / 2
             by_draw += repeats * np.einsum("rm,rm->m", places, places)
-        return by_part, by_draw
+        return [by_part, by_draw]
 
 
 def leverage_error(variance: float, n_rows: int) -> float:
@@ -140,11 +140,6 @@ def leverage_error(variance: float, n_rows: int) -> float:
     With few rows a parameter it rests on few residuals, and its terms shrink when those do.
     """
     return variance * min(2 * variance / n_rows, 1)
-
-
-def _added(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
-    first, second = (np.sum(each, 0) for each in zip(*parts, strict=True))
-    return first, second
 
 
 def _halves(count: int) -> tuple[slice, slice]:

@@ -201,3 +201,8 @@ def _unintegrable(masses: Array) -> str:
         f"-log Z could not be integrated for {{rows}}, so the run stopped there. {cause} "
         'kind="linear" needs no integral.'
     )
+
+
+def added_up(parts: Sequence[Sequence[Array]]) -> list[Array]:
+    """Joins blocks that each give some sums over their rows."""
+    return [sum(each[1:], each[0]) for each in zip(*parts, strict=True)]
