@@ -14,18 +14,9 @@ def trace_of(posterior, dims=None, coords=None, **groups):
     return from_dict({"posterior": posterior, **groups}, dims=dims, coords=coords)
 
 
-def native(tree):
-    """The kind of trace that the installed PyMC makes."""
-    if pm.__version__.startswith("5"):
-        import arviz
-
-        return arviz.InferenceData(**{name: tree[name].to_dataset() for name in tree.children})
-    return tree
-
-
 def with_log_likelihood(tree, model):
     """The trace with PyMC's own log-likelihood, and the data that a fit would record."""
-    trace = native(tree.copy())
+    trace = tree.copy()
     mode = {"mode": pm.pytensorf.pytensor.compile.mode.Mode("py", "stabilize")}
     logs = pm.compute_log_likelihood(
         trace, model=model, extend_inferencedata=False, progressbar=False, compile_kwargs=mode

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Params = Sequence[Array]
+type Array = NDArray[Any]
+type Params = Sequence[Array]
 # For each core axis: None keeps it whole, and an array gives the position that each row reads.
-Index = tuple[Array | None, ...]
-Seed = int | Sequence[int] | np.random.Generator | None
+type Index = tuple[Array | None, ...]
+type Seed = int | Sequence[int] | np.random.Generator | None
 
 
 class Axes(Flag):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pp_bvd.arrays import Array
+from pp_bvd.arrays import Array, elementary
 
 _TILE = 512
 
@@ -39,6 +39,8 @@ def at_distinct(fn: Callable[[Array, Array], Array], y: Array, shared: Array) ->
 
 def log1p(x: Array) -> Array:
     """Twice as fast as NumPy's away from zero: a plain logarithm, and what its argument lost."""
+    if elementary.log1p.is_compiled(x):
+        return elementary.log1p(x)
     whole = x + 1.0
     lost = whole - 1
     np.subtract(x, lost, out=lost)
@@ -49,32 +51,34 @@ def log1p(x: Array) -> Array:
 
 def softplus(x: Array) -> Array:
     """``log(1 + exp(x))``. Several times faster than ``np.logaddexp``."""
-    result = log1p(np.exp(x))
+    result = log1p(elementary.exp(x))
     return np.where(x > 700, x, result) if not result.max(initial=0) < 700 else result
 
 
 def sigmoid(x: Array) -> Array:
     """Several times faster than SciPy's ``expit``."""
     result = np.negative(x)
-    np.exp(result, out=result)
+    elementary.exp(result, out=result)
     result += 1
     return np.reciprocal(result, out=result)
 
 
 def log1mexp(x: Array) -> Array:
     """``log(1 - exp(x))``."""
-    small = np.exp(x)
+    small = elementary.exp(x)
     if small.max(initial=0) < 0.99:
-        return np.log1p(np.negative(small, out=small), out=small)
-    result = np.log(-np.expm1(x))
-    return result if small.min() > 0.01 else np.where(small < 0.5, np.log1p(-small), result)
+        return elementary.log1p(np.negative(small, out=small), out=small)
+    result = elementary.log(-elementary.expm1(x))
+    return result if small.min() > 0.01 else np.where(small < 0.5, log1p(-small), result)
 
 
 def log_softmax(x: Array, axis: int | tuple[int, ...] = 0) -> Array:
     """Keeps the digits of a log probability near zero, which SciPy's rounds away."""
     shifted = x - x.max(axis, keepdims=True)
     top = shifted == 0
-    rest = (np.exp(shifted) * ~top).sum(axis, keepdims=True) + (top.sum(axis, keepdims=True) - 1)
+    rest = (elementary.exp(shifted) * ~top).sum(axis, keepdims=True) + (
+        top.sum(axis, keepdims=True) - 1
+    )
     return shifted - np.log1p(rest)
 
 

@@ -23,10 +23,10 @@ class Reader(ABC):
         """The values, as (*core, rows, 1, members)."""
 
     @abstractmethod
-    def part(self, rows: Array) -> "Reader":
+    def part(self, rows: Array) -> Reader:
         """These rows alone, numbered from zero. It is what a worker is sent."""
 
-    def loaded(self) -> "Reader":
+    def loaded(self) -> Reader:
         """The same values, after whatever they need from a file has been read."""
         return self
 
@@ -54,12 +54,12 @@ class Held(Reader):
         )
 
     @classmethod
-    def fixed(cls, value: Array | float) -> "Held":
+    def fixed(cls, value: Array | float) -> Held:
         """One value for all rows and members."""
         return cls(np.asarray(value, dtype=float)[..., None])
 
     @classmethod
-    def by_row(cls, values: Array) -> "Held":
+    def by_row(cls, values: Array) -> Held:
         """A value for each row, rows first, which all members share."""
         return cls(values[..., None], (np.arange(len(values)),))
 
@@ -73,7 +73,7 @@ class Held(Reader):
             picked = self._values[self._at(rows)] if self._positions else self._values[None]
         return picked.transpose(*range(1, picked.ndim - 1), 0, -1)[..., None, :]
 
-    def part(self, rows: Array) -> "Held":
+    def part(self, rows: Array) -> Held:
         if Axes.ROW not in self.varies:
             return self
         if len(self._positions) > 1:
@@ -93,7 +93,7 @@ class SparseProduct(Reader):
         product = self._matrix[rows] @ self._dense.reshape(len(self._dense), -1)
         return np.moveaxis(product.reshape(-1, *self._dense.shape[1:]), 0, -2)[..., None, :]
 
-    def part(self, rows: Array) -> "SparseProduct":
+    def part(self, rows: Array) -> SparseProduct:
         return SparseProduct(self._matrix[rows], self._dense)
 
 
@@ -107,17 +107,17 @@ class Derived(Reader):
     varies: Axes
 
     @classmethod
-    def of(cls, fn: Callable[..., Array], *sources: Reader) -> "Derived":
+    def of(cls, fn: Callable[..., Array], *sources: Reader) -> Derived:
         """For a function that gives one number for each row and member."""
         return cls(fn, sources, (), reduce(or_, (each.varies for each in sources)))
 
     def __call__(self, rows: Array | slice) -> Array:
         return self.fn(*(each(rows) for each in self.sources))
 
-    def part(self, rows: Array) -> "Derived":
+    def part(self, rows: Array) -> Derived:
         return replace(self, sources=tuple(each.part(rows) for each in self.sources))
 
-    def loaded(self) -> "Derived":
+    def loaded(self) -> Derived:
         return replace(self, sources=tuple(each.loaded() for each in self.sources))
 
     @property

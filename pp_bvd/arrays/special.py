@@ -111,7 +111,7 @@ def log_beta_gap(centres: list[Array], steps: list[Array], weights: Array) -> Ar
     if not (ratios.max() < 0.4 and cancels < 1e3):
         return None
     lasts = 1 + np.ceil(np.log(1e-8 / cancels) / np.log(ratios))
-    *gaps, result = map(_gammaln_gap, centres, steps, squares, lasts)
+    *gaps, result = map(_gammaln_gap, centres, steps, squares, lasts, strict=True)
     np.negative(result, out=result)
     for each in gaps:
         result += each

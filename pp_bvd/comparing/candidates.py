@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,6 @@ from pp_bvd.sources.truth import true_likelihood
 from pp_bvd.workers import fast_arithmetic
 
 _DRAWS_FOR_TRAINING_LOSS = 400
-Name = TypeVar("Name", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ def compare_candidates(
     return job_for(list(problems.values()), options, source).run(work)
 
 
-def by_training_loss(scored: Mapping[Name, Candidate]) -> list[Name]:
+def by_training_loss[Name: Hashable](scored: Mapping[Name, Candidate]) -> list[Name]:
     """Weakest first. Names give no order, but a stronger prior fits the training rows worse."""
     return sorted(
         scored, key=lambda name: (scored[name].training_loss, -scored[name].loss.variance.total)
@@ -265,7 +264,7 @@ class Scorer:
             return self.test.truth
         return self.run.job.options.simulate_from
 
-    def comparison(
+    def comparison[Name: Hashable](
         self,
         scored: Mapping[Name, Candidate],
         weakest_first: Sequence[Name],

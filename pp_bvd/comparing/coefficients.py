@@ -37,7 +37,7 @@ class Coefficients:
         fit: xr.Dataset | None,
         refits: xr.Dataset | None,
         jackknife: Jackknife | None,
-    ) -> "Coefficients":
+    ) -> Coefficients:
         """Without a ``fit`` to the model's own rows, the estimate is the refits' mean."""
         if fit is None:
             assert refits is not None

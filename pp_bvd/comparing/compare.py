@@ -5,7 +5,6 @@ from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from numbers import Real
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -24,8 +23,6 @@ from pp_bvd.sources.ensemble import Ensemble
 from pp_bvd.sources.load import view_of
 from pp_bvd.sources.request import FamilySpec, NewData, Request, Truth
 from pp_bvd.workers import Workers
-
-T = TypeVar("T")
 
 
 def compare(
@@ -147,7 +144,7 @@ def _described(losses: Mapping[Hashable, Loss]) -> Comparison:
     return table
 
 
-def labelled_plainly(entries: Mapping[Hashable, T]) -> dict[Hashable, T]:
+def labelled_plainly[T](entries: Mapping[Hashable, T]) -> dict[Hashable, T]:
     """Names that are neither text nor numbers become text, which tables and files can hold."""
     return {name if isinstance(name, str | Real) else str(name): x for name, x in entries.items()}
 

@@ -30,7 +30,7 @@ class Entry:
     ensembles: Sequence[Ensemble]
 
     @classmethod
-    def of(cls, tree: xr.DataTree, request: Request, var_names: Sequence[str | None]) -> "Entry":
+    def of(cls, tree: xr.DataTree, request: Request, var_names: Sequence[str | None]) -> Entry:
         if holds_predictions(tree):
             raise ValueError(
                 "Arrays of predictions do not say whether they are held out, or of what their "
@@ -52,8 +52,10 @@ class Entry:
     def has_own_data(self) -> bool:
         return has_own_data(self.tree)
 
-    def on_rows(self, orders: Sequence[Array]) -> "Entry":
-        return replace(self, ensembles=list(map(Ensemble.on_rows, self.ensembles, orders)))
+    def on_rows(self, orders: Sequence[Array]) -> Entry:
+        return replace(
+            self, ensembles=list(map(Ensemble.on_rows, self.ensembles, orders, strict=True))
+        )
 
     def on_new_rows(self, new_data: NewData | None) -> list[Ensemble]:
         if new_data is None:
@@ -77,7 +79,7 @@ class Entry:
         usable = [each for each in others if each.rows.grid.ndim and each.draws.count == count]
         return Posterior(self.ensembles, groups, usable, refitter)
 
-    def loss(self, scoring: "Scoring") -> Loss:
+    def loss(self, scoring: Scoring) -> Loss:
         """Of a posterior, or of refits to data of their own."""
         request, workers = self.requests[0], scoring.workers
         if self.has_own_data:
@@ -86,7 +88,7 @@ class Entry:
         posterior = self.posterior(scoring.groups, refitter)
         return posterior.left_out(workers, self.on_new_rows(scoring.new_data))[0]
 
-    def _on_fresh_rows(self, scoring: "Scoring") -> Loss:
+    def _on_fresh_rows(self, scoring: Scoring) -> Loss:
         from pp_bvd.sources.truth import stored_truth, true_likelihood
 
         truth, new_data = scoring.truth, scoring.new_data
@@ -128,7 +130,7 @@ class Scoring:
         new_data: NewData | None,
         truth: Truth | None,
         workers: Workers,
-    ) -> "Scoring":
+    ) -> Scoring:
         first, *others = entries.values()
         if truth is not None and not first.has_own_data:
             raise ValueError("`truth` is for refits on simulated or supplied data sets.")

@@ -1,6 +1,5 @@
 """The main job."""
 
-import os
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -16,7 +15,7 @@ from pp_bvd.decomposing.left_out import leave_out
 from pp_bvd.families.likelihood import Likelihood
 from pp_bvd.held_out.exact import Refitter
 from pp_bvd.held_out.units import groups_of
-from pp_bvd.io.traces import TraceLike, as_tree, put_group
+from pp_bvd.io.traces import TraceLike, as_tree
 from pp_bvd.labels.draws import SampleDims
 from pp_bvd.labels.tables import codes_of
 from pp_bvd.model.kinds import UserModel
@@ -57,7 +56,7 @@ def decompose(
 
     Parameters
     ----------
-    data : DataTree, InferenceData or path
+    data : DataTree or path
         Posterior draws, the result of `refit`, or that of `from_predictions`.
     var_name : str, optional
         The outcome, if there are several.
@@ -95,7 +94,7 @@ def decompose(
     progressbar : bool, default True
         Show a bar if the run takes over a second.
     compile_kwargs : dict, optional
-        For ``pytensor.function``, such as ``{"mode": "NUMBA"}``. By default nothing is compiled.
+        For ``pytensor.function``, such as ``{"mode": "NUMBA"}``. By default no graph is compiled.
 
     Returns
     -------
@@ -111,11 +110,14 @@ def decompose(
     ('school',)
     """
     kind = one_of("kind", kind, SPLITS)
-    if extend_inferencedata and isinstance(data, str | os.PathLike | xr.Dataset):
-        raise ValueError("`extend_inferencedata` adds a group to an open trace. Open it first.")
     if kind == "reverse_kl" and truth is None:
         raise ValueError('kind="reverse_kl" compares distributions, so it needs `truth=`.')
     tree = as_tree(data)
+    if extend_inferencedata and tree is not data:
+        raise ValueError(
+            "`extend_inferencedata` adds a group to a whole trace that is open. Open it first, and "
+            "pass all of its groups."
+        )
     request = Request(
         var_name=one_name(var_name),
         view=view_of(tree, model, family, compile_kwargs),
@@ -149,7 +151,7 @@ def decompose(
             + (" With `model=`, they are refit." if request.view is None else "")
         )
     if extend_inferencedata:
-        put_group(data, GROUP, result.to_dataset())
+        tree[GROUP] = result.to_dataset()
     return result
 
 

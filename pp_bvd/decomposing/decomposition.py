@@ -180,7 +180,7 @@ class Decomposition:
 
         Parameters
         ----------
-        trace : DataTree, InferenceData or path
+        trace : DataTree or path
         """
         stored = group(as_tree(trace), GROUP)
         if not stored.attrs:

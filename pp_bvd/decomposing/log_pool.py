@@ -46,7 +46,7 @@ def log_pool(
     executor: Executor | None = None,
     progressbar: bool = True,
     compile_kwargs: Mapping[str, object] | None = None,
-) -> "LogPool":
+) -> LogPool:
     """The logarithmic opinion pool: the members' geometric mean, normalised, for each row.
 
     It takes the arguments of `decompose` that choose and weight the members.

@@ -25,7 +25,7 @@ def decompose_parameters(
 
     Parameters
     ----------
-    refits : DataTree, InferenceData or path
+    refits : DataTree or path
         The result of `refit`.
     truth : dict, optional
         True values of some variables. It counts only for simulated or supplied data sets:

@@ -77,7 +77,7 @@ def _member_predictions(members: Members[Family]) -> Array:
     family, params = members.family, members.params
     if family.circular:
         densities = (np.exp(family.logp(params, np.full((1, 1, 1), y))) for y in _ANGLES)
-        return np.asarray(sum(map(np.multiply, densities, np.exp(1j * _ANGLES))))[None]
+        return np.asarray(sum(map(np.multiply, densities, np.exp(1j * _ANGLES), strict=True)))[None]
     if family.of_classes and len(logs := family.class_log_probabilities(params)) > 2:
         return np.exp(logs)
     return family.mean(params)[None]

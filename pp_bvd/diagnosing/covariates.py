@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,9 @@ from pp_bvd.sources.ensemble import Ensemble
 if TYPE_CHECKING:
     from pp_bvd.model.view import ModelView
 
-Covariates: TypeAlias = pd.DataFrame | Mapping[str, object] | xr.Dataset
+type Covariates = pd.DataFrame | Mapping[str, object] | xr.Dataset
 # A name, a value for each row, and whether the values are labels even if they look like numbers.
-Column = tuple[str, Array, bool]
+type Column = tuple[str, Array, bool]
 
 _KNOTS = (4, 6, 10, 16)
 _MOST_LEVELS, _FEWEST_IN_LEVEL, _ROWS_FOR_EACH = 100, 5, 15

@@ -52,7 +52,7 @@ def diagnose(
 
     Parameters
     ----------
-    data : DataTree, InferenceData or path
+    data : DataTree or path
         The draws of one posterior.
     model : pymc.Model or bambi.Model, optional
         The model that made them. Without it there are no ``terms``.

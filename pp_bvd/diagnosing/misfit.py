@@ -39,7 +39,7 @@ class Misfit:
 
 
 # A misfit, and the correction that includes it.
-Trial = tuple[Misfit, Correction]
+type Trial = tuple[Misfit, Correction]
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor import scalar as ps
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pp_bvd.arrays import Array
 from pp_bvd.diagnosing.covariates import Column, columns_of_array
-from pp_bvd.graphs.rewriting import GATHERS, is_dense, made_by
+from pp_bvd.graphs.rewriting import is_dense, made_by
 from pp_bvd.model import bambi_models
 from pp_bvd.model.rows import indices
 from pp_bvd.model.structure import parameters_of, parents
@@ -27,7 +28,7 @@ def model_columns(view: ModelView, ensemble: Ensemble) -> Iterator[Column]:
     by_index = indices(view, outcome)
     if view.bambi:
         frame = view.bambi.data[bambi_models.fitted_rows(view.bambi)]
-        response = bambi_models.response_term(view.bambi).term.var_names
+        response = view.bambi.response_term.term.var_names
         for name, column in frame.items():
             if name not in response:
                 are_labels = name in by_index or column.dtype.name == "category"
@@ -80,7 +81,7 @@ def _unnamed(view: ModelView, outcome: Outcome, ensemble: Ensemble) -> Iterator[
             if not (isinstance(var, Constant) and is_dense(var) and var.ndim):
                 continue
             values, partner = np.asarray(var.data), partners[0].name
-            is_index = isinstance(node.op, GATHERS)
+            is_index = isinstance(node.op, AdvancedSubtensor)
             name = f"the {'index' if is_index else 'data'} of {partner}"
             name = var.name or ("the offset" if made_by(node.outputs[0], ps.Add | ps.Sub) else name)
             taken.append(name)

@@ -14,10 +14,10 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pp_bvd.diagnosing.terms import Terms
-from pp_bvd.graphs.rewriting import GATHERS, building, core_op, is_dense, is_float, made_by
+from pp_bvd.graphs.rewriting import building, core_op, is_dense, is_float, made_by
 from pp_bvd.model.distribution import Distribution, Scope
 from pp_bvd.model.structure import parents
 from pp_bvd.model.view import ModelView
@@ -100,7 +100,7 @@ class _Cutter:
             # A Deterministic such as a Gaussian process names a product that has no name.
             alone = len(parents([var], self._coefficients)) == 1
             return inner if alone else [replace(inner[0], name=var.name)]
-        if isinstance(op, GATHERS) or "Dot" in type(op).__name__:
+        if isinstance(op, AdvancedSubtensor) or "Dot" in type(op).__name__:
             return self._by_block(var)
         if isinstance(op, ps.Mul) and self._is_one_product(var):
             return [self._whole(var)]
@@ -110,7 +110,7 @@ class _Cutter:
 
     def _picks_rows(self, var: Variable) -> bool:
         """Whether it takes some rows of a predictor, as PyMC does where outcomes are missing."""
-        if not made_by(var, Subtensor) and not isinstance(var.owner.op, GATHERS):
+        if not made_by(var, Subtensor) and not isinstance(var.owner.op, AdvancedSubtensor):
             return False
         source = var.owner.inputs[0]
         longer = self._shape(source)[:1] > self._shape(var)[:1] == (self._n_rows,)

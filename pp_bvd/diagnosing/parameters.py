@@ -37,7 +37,7 @@ class Parameters:
     @classmethod
     def of(
         cls, tree: xr.DataTree, ensemble: Ensemble, jackknife: Jackknife, angles: Collection[str]
-    ) -> "Parameters":
+    ) -> Parameters:
         draws, rows = ensemble.draws, ensemble.rows
         tables, mixing, left_out = [], [], []
         for name, array in _variables(ensemble).items():

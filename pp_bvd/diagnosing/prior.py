@@ -58,7 +58,7 @@ class PriorBias:
     in_conflict: bool
 
     @classmethod
-    def of(cls, spectrum: Spectrum) -> "PriorBias":
+    def of(cls, spectrum: Spectrum) -> PriorBias:
         share, slopes = spectrum.settled, spectrum.slopes
         noise = spectrum.slope_noise / share
         # Where the data have next to no say, Monte Carlo noise may swamp the slope.

@@ -41,7 +41,7 @@ class Spectrum:
     shares: dict[str, Array]
 
     @classmethod
-    def of(cls, plan: Plan, most: int, terms: Terms | None, rng: np.random.Generator) -> "Spectrum":
+    def of(cls, plan: Plan, most: int, terms: Terms | None, rng: np.random.Generator) -> Spectrum:
         """``most`` bounds the number of parameters."""
         count = plan.ensemble.draws.count
         limit = min(most, count // DRAWS_FOR_EACH + 1)

@@ -149,7 +149,7 @@ class Split:
             for share in spectrum.shares.values()
         ]
         totals = (settled.sum(), self.loss.variance.total, self._prior_bias)
-        columns = map(scaled_to, totals, np.array(lines).T)
+        columns = map(scaled_to, totals, np.array(lines).T, strict=True)
         return pd.DataFrame(dict(zip(_TERM_COLUMNS, columns, strict=True)), list(spectrum.shares))
 
     def _errors(self) -> dict[str, float]:

@@ -7,7 +7,7 @@ import numpy as np
 from pp_bvd.arrays import Array, Params
 from pp_bvd.families.family import Family
 
-# PyMC's own densities are off by up to 3e-6 in far tails, and by 2e-8 in general on version 5.
+# PyMC's own densities are off by up to 3e-6 in far tails.
 _TOLERANCE = 1e-6
 # Below this, PyMC's probabilities may have rounded to zero.
 _UNDERFLOW = -30

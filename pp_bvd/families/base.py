@@ -17,10 +17,10 @@ _SMALLEST_SUMMED = 1e-7
 _DRAWN = 16
 
 # SciPy has no public type for its frozen distributions.
-Frozen = Any
+type Frozen = Any
 
 # Each set of keywords that a family takes.
-Signatures = tuple[tuple[str, ...], ...]
+type Signatures = tuple[tuple[str, ...], ...]
 
 
 class Named(Family):

@@ -10,7 +10,7 @@ from scipy import special
 from pp_bvd.arrays import Array, Params, kernels, spread_evenly
 from pp_bvd.arrays.averages import count_rows, uniform
 from pp_bvd.arrays.factored import Factored
-from pp_bvd.integrate.members import Landmarks, Members
+from pp_bvd.integrate.members import Chart, Landmarks, Members
 from pp_bvd.integrate.pool import integrate_pool, member_means
 from pp_bvd.integrate.tabulate import tabulate
 
@@ -31,11 +31,13 @@ class BlockSize:
 
     cells: int
     rows: int
+    # From this many rows times members in all, compiled arithmetic repays loading Numba.
+    compiled_from: int = 2**27
 
 
 # The integrator needs many rows to spread its overhead over. A formula's block is large enough
 # that threads seldom wait for the interpreter, and small enough for the cache.
-FOR_INTEGRALS, FOR_FORMULAS = BlockSize(3 * 2**18, 256), BlockSize(2**18, 2**16)
+FOR_INTEGRALS, FOR_FORMULAS = BlockSize(3 * 2**18, 256, 2**23), BlockSize(2**18, 2**16)
 
 
 _PILOT, _OUTCOMES = 16, 6
@@ -71,6 +73,10 @@ class Family(ABC):
     def landmarks(self, params: Params) -> Landmarks:
         """Outcomes at which the density may change abruptly."""
         return Landmarks(breaks=[np.zeros((1, 1, 1))])
+
+    def chart(self, params: Params) -> Chart | None:
+        """Coordinates in which the integrator may make up members."""
+        return None
 
     def pool(self, params: Params, weights: Array) -> Pooled:
         # The integrator passes over the members many times, so their layout repays a copy.

@@ -26,11 +26,11 @@ class Likelihood:
     def __call__(self, rows: Array | slice) -> Params:
         return self.parameters(*(reader(rows) for reader in self.readers))
 
-    def on_rows(self, positions: Array) -> "Likelihood":
+    def on_rows(self, positions: Array) -> Likelihood:
         return replace(self, readers=[each.part(positions) for each in self.readers])
 
     @classmethod
-    def of_keywords(cls, family: Family, given: Mapping[str, Reader]) -> "Likelihood":
+    def of_keywords(cls, family: Family, given: Mapping[str, Reader]) -> Likelihood:
         by_row = {key: each for key, each in given.items() if Axes.ROW in each.varies}
         shared = {key: each(slice(1)) for key, each in given.items() if key not in by_row}
         width = max(math.prod(each.shape) for each in given.values())

@@ -24,7 +24,7 @@ from pp_bvd.graphs.simplify import may_change_shape
 _BATCH_AXES = (Axes.ROW, Axes.NODE, Axes.MEMBER)
 
 # PyMC's argument of the same name, which goes to `pytensor.function`.
-CompileKwargs = Mapping[str, object] | None
+type CompileKwargs = Mapping[str, object] | None
 
 
 class Batched:
@@ -64,7 +64,7 @@ class Batched:
                         with_batch_axes(outputs, batched), self._core_ndims, strict=True
                     )
                 ]
-            except (NotImplementedError, TypeError, ValueError):
+            except NotImplementedError, TypeError, ValueError:
                 # Some op has no batched form.
                 self._one_by_one = True
         self._run: Callable[..., list[Array]]

@@ -13,10 +13,10 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Join, MakeVector, Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
 
 from pp_bvd.graphs.evaluation import PYTHON, inner_graph
-from pp_bvd.graphs.rewriting import SCATTERS, axes_of, is_dense, rebuild
+from pp_bvd.graphs.rewriting import axes_of, is_dense, rebuild
 
 
 def with_batch_axes(
@@ -43,7 +43,7 @@ def _vectorized(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | Non
         return [own if isinstance(node.op, Shape) else own[node.op.i]]
     if isinstance(node.op, Join | MakeVector):
         return [_joined(node, inputs, n_batch)]
-    if isinstance(node.op, (IncSubtensor, *SCATTERS)) and not any(extra[2:]):
+    if isinstance(node.op, (IncSubtensor, AdvancedIncSubtensor)) and not any(extra[2:]):
         return [_written(node, inputs, n_batch)]
     if isinstance(node.op, Scan):
         return _scan(node, inputs, n_batch)
@@ -52,7 +52,9 @@ def _vectorized(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | Non
     if isinstance(node.op, Split) and all(isinstance(x, Constant) for x in inputs[1:]):
         return _pieces(node, inputs[0], n_batch)
     made = _vectorize_node(node.op, node, *inputs)
-    return list(map(_as_known, node.outputs, made.outputs if isinstance(made, Apply) else made))
+    return list(
+        map(_as_known, node.outputs, made.outputs if isinstance(made, Apply) else made, strict=True)
+    )
 
 
 def _as_known(old: Variable, new: Variable) -> Variable:
@@ -66,8 +68,7 @@ def _as_known(old: Variable, new: Variable) -> Variable:
 
 def _pieces(node: Apply, x: Variable, n_batch: int) -> list[Variable]:
     """A Split, which is the gradient of a Join."""
-    axis = int(node.op.axis if hasattr(node.op, "axis") else node.inputs[1].data)
-    before = [slice(None)] * (n_batch + axis % node.inputs[0].ndim)
+    before = [slice(None)] * (n_batch + node.op.axis % node.inputs[0].ndim)
     edges = accumulate(node.inputs[-1].data.tolist(), initial=0)
     return [x[(*before, slice(start, end))] for start, end in pairwise(edges)]
 

@@ -9,7 +9,8 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Max, Sum
+from pytensor.tensor.math import Max
+from pytensor.tensor.special import LogSumExp
 
 from pp_bvd.arrays import Axes
 from pp_bvd.graphs.links import log_of
@@ -48,7 +49,7 @@ class Cheaper:
     def _mixture(self, op: ps.ScalarOp, inputs: list[Variable]) -> Variable | None:
         """A few components are scored one by one, which spares stacking them and two passes."""
         if isinstance(op, ps.Switch) and self._tops.get(inputs[2]) is inputs[1]:
-            # PyTensor 3's guard against an infinite maximum, which the new sum does not need.
+            # PyTensor's guard against an infinite maximum, which the new sum does not need.
             return inputs[2] if made_by(inputs[0], ps.IsInf) else None
         top = _top_of_log_sum(op, inputs)
         logs = None if top is None else top.owner.inputs[0]
@@ -146,14 +147,7 @@ def _top_of_log_sum(op: ps.ScalarOp, inputs: list[Variable]) -> Variable | None:
     if not isinstance(op, ps.Add) or len(inputs) != 2:
         return None
     for top, rest in (inputs, inputs[::-1]):
-        if not (made_by(top, Max) and rest.owner and top in ancestors([rest])):
-            continue
-        # PyTensor 3 has an op for the rest. PyTensor 2 guards each term against an infinite top.
-        steps = [rest]
-        while len(steps) < 4 and steps[-1].owner:
-            steps.append(steps[-1].owner.inputs[0])
-        guarded = len(steps) == 4 and all(map(made_by, steps, (ps.Log, Sum, ps.Switch, ps.IsInf)))
-        if guarded or type(rest.owner.op).__name__ == "LogSumExp":
+        if made_by(top, Max) and made_by(rest, LogSumExp) and top in ancestors([rest]):
             return top
     return None
 

@@ -74,7 +74,7 @@ def scan_in(op: Scan, mode: Mode | None) -> Scan:
 
 
 def inner_graph(op: Scan | OpFromGraph) -> tuple[list[Variable], list[Variable]]:
-    """A copy. PyMC 6 freezes inner nodes, so even those that read no input are copied."""
+    """A copy. PyTensor freezes inner nodes, so even those that read no input are copied."""
     fresh = {var: var.type() for var in op.inner_inputs}
     return list(fresh.values()), rebuild(op.inner_outputs, _copy, dict(fresh))
 

@@ -4,32 +4,29 @@ An op is swapped only where its types leave no doubt. All others stay PyTensor's
 """
 
 import pkgutil
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar as ps
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.op import Op
-from pytensor.graph.traversal import toposort
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.basic import Join
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
 from pytensor.tensor.special import LogSoftmax, Softmax
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
 from scipy import sparse, special
 
-from pp_bvd.arrays import Array, Axes, kernels
+from pp_bvd.arrays import Array, Axes, choices, elementary, kernels
 from pp_bvd.graphs.evaluation import opened, perform
 from pp_bvd.graphs.linking import Linked
+from pp_bvd.graphs.numpy_linking import NumPyOp, link
 from pp_bvd.graphs.rewriting import (
-    SCATTERS,
     Variation,
     as_float,
     axes_of,
@@ -39,12 +36,12 @@ from pp_bvd.graphs.rewriting import (
     is_dense,
     rebuild,
     size_of,
-    with_inputs,
 )
 
-# Its module differs between the generations.
-_SolveTriangular = type(core_op(pt.linalg.solve_triangular(pt.dmatrix(), pt.dvector()).owner))
 _KERNELS: dict[type, Callable[..., Array]] = {
+    ps.Exp: elementary.exp,
+    ps.Expm1: elementary.expm1,
+    ps.Log: elementary.log,
     ps.Softplus: kernels.softplus,
     ps.Log1mexp: kernels.log1mexp,
     ps.Log1p: kernels.log1p,
@@ -53,36 +50,9 @@ _KERNELS: dict[type, Callable[..., Array]] = {
 }
 
 
-class NumPyOp(Op):
-    """Calls ``fn`` with the batch axes last, which keeps members adjacent in memory."""
-
-    def __init__(self, fn: Callable[..., Any], n_batch: int) -> None:
-        self.fn, self._n_batch = fn, n_batch
-        # The input that a ufunc may write over.
-        self.spare: int | None = None
-
-    def like(self, outputs: Sequence[Variable], *inputs: Variable) -> list[Variable]:
-        """Apply it in the place of ``outputs``."""
-        n = self._n_batch
-        self._to_last = [(*range(n, x.ndim), *range(n)) for x in inputs]
-        self._to_first = [(*range(x.ndim - n, x.ndim), *range(x.ndim - n)) for x in outputs]
-        self._has_core = any(x.ndim > n for x in (*inputs, *outputs))
-        return list(Apply(self, inputs, [each.type() for each in outputs]).outputs)
-
-    def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Array]]) -> None:
-        if self._has_core:
-            inputs = list(map(np.ndarray.transpose, inputs, self._to_last))
-        result = self.fn(*inputs) if self.spare is None else self.fn(*inputs, inputs[self.spare])
-        if len(outputs) == 1:
-            outputs[0][0] = result.transpose(self._to_first[0]) if self._has_core else result
-            return
-        for cell, each, order in zip(outputs, result, self._to_first, strict=True):
-            cell[0] = each.transpose(order)
-
-
 def on_numpy(inputs: Sequence[Variable], outputs: Sequence[Variable], n_batch: int) -> Linked:
     """For a graph whose inputs have ``n_batch`` leading batch axes."""
-    return _linked(inputs, rebuild(outputs, _Swap(inputs, n_batch)), n_batch)
+    return link(inputs, rebuild(outputs, _Swap(inputs, n_batch)), n_batch)
 
 
 class _Swap:
@@ -95,7 +65,7 @@ class _Swap:
         if all(isinstance(each, Constant) for each in inputs) and all(map(is_dense, node.outputs)):
             return [constant(each) for each in perform(node, [x.data for x in inputs])]
         if isinstance(getattr(node.op, "scalar_op", None), ps.Second):
-            return NumPyOp(_second, 0).like([output], *inputs)
+            return NumPyOp(choices.second, 0).like([output], *inputs)
         # What PyTensor builds to vectorize an op, such as a shape, has no batch axes.
         if getattr(output, "ndim", 0) < self._n_batch or "int" in getattr(output, "dtype", "int"):
             return None
@@ -107,7 +77,10 @@ class _Swap:
             return [log] if isinstance(op, LogSoftmax) else self._call(np.exp, output, log)
         if isinstance(op, OpFromGraph):
             return rebuild(opened(node, inputs), self, {each: each for each in inputs})
-        if isinstance(node.op, SCATTERS) and (matrix := _group_sums(node, inputs)) is not None:
+        if (
+            isinstance(node.op, AdvancedIncSubtensor)
+            and (matrix := _group_sums(node, inputs)) is not None
+        ):
             return NumPyOp(partial(_add_by_group, matrix), 0).like([output], *inputs[:2])
         if output.dtype == "float64" and (fn := self._kernel(node, inputs)):
             used = [x for x in inputs if x.ndim]
@@ -133,7 +106,7 @@ class _Swap:
             return None
         if isinstance(op, Dot):
             return kernels.dot
-        if isinstance(op, _SolveTriangular) and not op.unit_diagonal:
+        if isinstance(op, SolveTriangular) and not op.unit_diagonal:
             return partial(kernels.solve_triangular, op.lower)
         return None
 
@@ -145,15 +118,17 @@ class _Swap:
             return self._call(partial(np.ndarray.astype, dtype=output.dtype), output, *inputs)
         if isinstance(op, ps.Identity):
             return inputs
+        if isinstance(op, ps.AND | ps.OR) and [x.dtype for x in inputs] == ["bool"] * 2:
+            return self._call(partial(choices.logical, _nfunc(op)), output, *inputs)
         if isinstance(op, ps.LogicalComparison | ps.AND | ps.OR) and len(inputs) == 2:
             return self._call(_nfunc(op), output, *inputs) if op.nfunc_spec else None
         if output.dtype != "float64" or len(node.outputs) > 1:
             return None
         if isinstance(op, ps.Switch):
-            return self._call(_switch, output, inputs[0], *map(self._float, inputs[1:]))
+            return self._call(choices.switch, output, inputs[0], *map(self._float, inputs[1:]))
         inputs = [self._float(each) for each in inputs]
         if isinstance(op, ps.Clip):
-            return self._call(_clip, output, *inputs)
+            return self._call(choices.clip, output, *inputs)
         if isinstance(op, ps.Add | ps.Mul):
             return [self._one_by_one(_nfunc(op), inputs)]
         if isinstance(op, ps.Pow) and equals(inputs[1], 2) and inputs[0].type == output.type:
@@ -205,20 +180,12 @@ def _gammaln_of(combine: np.ufunc, outcome_first: bool, y: Array, shared: Array)
     return special.gammaln(combine(y, shared) if outcome_first else combine(shared, y))
 
 
-def _spread(x: Array, shape: tuple[int, ...]) -> Array:
-    return x if x.shape == shape else np.broadcast_to(x, shape)
-
-
-def _second(frame: Array, x: Array) -> Array:
-    return _spread(x, np.broadcast(frame, x).shape)
-
-
 def _group_sums(node: Apply, inputs: list[Variable]) -> sparse.csr_array | None:
     """For ``x[index] += y``, the gradient of a group's effect: the matrix that adds up ``y``."""
     x, y, index, *others = inputs
-    if others or node.op.set_instead_of_inc or getattr(node.op, "ignore_duplicates", False):
+    if others or node.op.set_instead_of_inc or node.op.ignore_duplicates:
         return None
-    if tuple(getattr(node.op, "idx_list", (0,))) != (0,) or not isinstance(index, Constant):
+    if tuple(node.op.idx_list) != (0,) or not isinstance(index, Constant):
         return None
     length, count = x.type.shape[0], index.type.shape[:1]
     if (
@@ -241,117 +208,6 @@ def _joined(axis: int, *parts: Array) -> Array:
     shape = list(parts[0].shape)
     shape[axis] = sum(each.shape[axis] for each in parts)
     return np.concatenate(parts, axis, out=np.empty(shape))
-
-
-def _clip(x: Array, low: Array, high: Array) -> Array:
-    """Where the bounds cross, PyTensor's lower one wins, and NumPy's upper one."""
-    return np.where(x < low, low, np.where(x > high, high, x))
-
-
-def _switch(condition: Array, yes: Array, no: Array) -> Array:
-    """``np.where``, free when the condition is a check that every entry passes."""
-    if condition.all() or not condition.any():
-        return _spread(yes if condition.all() else no, np.broadcast(condition, yes, no).shape)
-    return np.where(condition, yes, no)
-
-
-@dataclass(frozen=True)
-class _Branches:
-    """A switch that runs a branch only if some entry takes it."""
-
-    yes: Linked
-    no: Linked
-    core_shape: tuple[int, ...]
-    n_batch: int
-    # The batch axes along which the result varies.
-    varying: tuple[bool, ...]
-
-    def __call__(self, condition: Array, *inputs: Array) -> Array:
-        given = [
-            kernels.batch_first(x, self.n_batch) if x.ndim > self.n_batch else x for x in inputs
-        ]
-        if condition.all():
-            (result,) = self.yes(*given)
-        elif not condition.any():
-            (result,) = self.no(*given)
-        else:
-            first = kernels.batch_first(condition, self.n_batch)
-            result = np.where(first, *self.yes(*given), *self.no(*given))
-        lengths = zip(*(x.shape[-self.n_batch :] for x in (condition, *inputs)), strict=True)
-        batch = [max(each) if flag else 1 for each, flag in zip(lengths, self.varying, strict=True)]
-        result = kernels.batch_last(result, self.n_batch) if self.core_shape else result
-        return _spread(result, (*self.core_shape, *batch))
-
-
-def _linked(inputs: Sequence[Variable], outputs: Sequence[Variable], n_batch: int) -> Linked:
-    linked = Linked(inputs, _with_lazy_switches(inputs, outputs, n_batch))
-    order, readers = linked.graph.toposort(), linked.graph.clients
-    position = {node: k for k, node in enumerate(order)}
-    for node in filter(_is_ufunc, order):
-        # A ufunc may write over a ufunc's result that nothing will read again, or holds a view of.
-        spent = (
-            k
-            for k, x in enumerate(node.inputs)
-            if x.owner in position and _is_ufunc(x.owner) and x.type == node.outputs[0].type
-            if all(_is_ufunc(each) and position[each] <= position[node] for each, _ in readers[x])
-        )
-        node.op.spare = next(spent, None)
-    return linked
-
-
-def _is_ufunc(node: Apply) -> bool:
-    return isinstance(node.op, NumPyOp) and isinstance(node.op.fn, np.ufunc)
-
-
-def _with_lazy_switches(
-    inputs: Sequence[Variable], outputs: Sequence[Variable], n_batch: int
-) -> list[Variable]:
-    """Move the nodes that only one branch of a switch needs into that branch."""
-    # For each variable: the outermost branches that read it, as (switch, side), or None for none.
-    homes: dict[Variable, set[tuple[Apply, int] | None]] = defaultdict(
-        set, {x: {None} for x in outputs}
-    )
-    inside: dict[Apply, list[Apply]] = defaultdict(list)
-    for node in reversed(list(toposort(outputs, blockers=inputs))):
-        found = set().union(*(homes[each] for each in node.outputs))
-        home = found.pop() if len(found) == 1 else None
-        if home:
-            inside[home[0]].append(node)
-        is_switch = getattr(node.op, "fn", None) is _switch and not home
-        is_switch = is_switch and None not in node.outputs[0].type.shape[n_batch:]
-        for side, x in enumerate(node.inputs):
-            homes[x].add((node, side) if is_switch and side else home)
-    own = {node for nodes in inside.values() for node in nodes}
-    new = {x: x for x in inputs}
-
-    def rule(node: Apply, given: list[Variable]) -> Sequence[Variable] | None:
-        if node in own:
-            return node.outputs
-        if node not in inside:
-            return None
-        read = (x for each in (node, *inside[node]) for x in each.inputs[each is node :])
-        needs = list(
-            dict.fromkeys(x for x in read if x.owner not in own and not isinstance(x, Constant))
-        )
-        if not all(is_dense(x) and x.ndim >= n_batch for x in needs):
-            rebuilt = rebuild(node.inputs[1:], lambda *_: None, {x: new.get(x, x) for x in needs})
-            return with_inputs(node, [given[0], *rebuilt])
-        branches = []
-        for branch in node.inputs[1:]:
-            fresh = {x: x.type() for x in needs}
-            branches.append(
-                _linked(
-                    list(fresh.values()), rebuild([branch], lambda *_: None, dict(fresh)), n_batch
-                )
-            )
-        kind = node.outputs[0].type
-        varying = tuple(not one for one in kind.broadcastable[:n_batch])
-        switch = _Branches(branches[0], branches[1], kind.shape[n_batch:], n_batch, varying)
-        return NumPyOp(switch, n_batch).like(
-            node.outputs, given[0], *(new.get(x, x) for x in needs)
-        )
-
-    return rebuild(outputs, rule, new)
 
 
 class _WholeArrayLoop:
@@ -384,7 +240,7 @@ class _WholeArrayLoop:
         while going.any():
             if not going.all():
                 running, left, inputs = running[going], left[going], [x[going] for x in inputs]
-            outputs = [_spread(x, left.shape) for x in self._step(*inputs)]
+            outputs = [choices.spread(x, left.shape) for x in self._step(*inputs)]
             inputs[: self._n_state], left = outputs[: self._n_state], left - 1
             # A NaN never converges, and would hold all others up until the last step.
             going = (left > 0) & ~np.isnan(outputs[0])

@@ -8,7 +8,6 @@ computed whole and indexed, which is always right.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pytensor.tensor as pt
@@ -30,7 +29,6 @@ from scipy import sparse
 from pp_bvd.arrays import Array, Axes, Index
 from pp_bvd.graphs.evaluation import perform
 from pp_bvd.graphs.rewriting import (
-    GATHERS,
     Variation,
     axes_of,
     constant,
@@ -41,13 +39,21 @@ from pp_bvd.graphs.rewriting import (
 )
 
 # Ops that only move the entries of their first input.
-_MOVES = (Subtensor, Reshape, Alloc, ExtractDiag, Repeat, Split, JoinDims, SplitDims, *GATHERS)
+_MOVES = (
+    Subtensor,
+    Reshape,
+    Alloc,
+    ExtractDiag,
+    Repeat,
+    Split,
+    JoinDims,
+    SplitDims,
+    AdvancedSubtensor,
+)
 # These stay beside the density, whose logarithm undoes them.
 _LINKS = ps.Sigmoid | ps.Exp | Softmax
 _FIRST = np.zeros(1, int)
 _DEEPEST = 100
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,9 +232,9 @@ class OneRow:
     def _lookup(self, node: Apply, index: Index) -> Variable | None:
         """``x[i, j]`` where an index follows the outcome, as in a categorical density."""
         x, *indices = node.inputs
-        plain = tuple(getattr(node.op, "idx_list", range(x.ndim))) == tuple(range(x.ndim))
+        plain = isinstance(node.op, AdvancedSubtensor) and node.op.idx_list == tuple(range(x.ndim))
         whole = len(indices) == x.ndim and all(is_dense(i) and "int" in i.dtype for i in indices)
-        if not (isinstance(node.op, AdvancedSubtensor) and plain and whole):
+        if not (plain and whole):
             return None
         if any(each is None for each in index) or Axes.NODE not in self.varies[node.outputs[0]]:
             return None
@@ -289,6 +295,6 @@ def _key(var: Variable, index: Index) -> tuple[object, ...]:
     )
 
 
-def _kept(items: Iterable[T], index: Iterable[Array | None]) -> list[T]:
+def _kept[T](items: Iterable[T], index: Iterable[Array | None]) -> list[T]:
     """The items of the axes that the index keeps whole."""
     return [item for item, positions in zip(items, index, strict=True) if positions is None]

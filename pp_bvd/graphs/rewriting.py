@@ -16,7 +16,6 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort, walk
-from pytensor.tensor import subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
@@ -24,22 +23,11 @@ from pp_bvd.arrays import Axes
 from pp_bvd.graphs.precision import FINITE_TAILS
 
 # From a node and its rewritten inputs, its new outputs. None keeps the op.
-Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
+type Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 
 # PyTensor's configuration and Python's warning filters belong to the process. Threads that change
 # and restore them out of turn would leave them changed.
 _TURN = threading.RLock()
-
-
-# PyTensor 2 has ops of its own for one integer index.
-GATHERS = (
-    subtensor.AdvancedSubtensor,
-    getattr(subtensor, "AdvancedSubtensor1", subtensor.AdvancedSubtensor),
-)
-SCATTERS = (
-    subtensor.AdvancedIncSubtensor,
-    getattr(subtensor, "AdvancedIncSubtensor1", subtensor.AdvancedIncSubtensor),
-)
 
 
 class ShapeMismatchError(ValueError):
@@ -84,11 +72,9 @@ def with_inputs(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
 @building()
 def rewritten(graphs: Sequence[Variable], *stages: str) -> list[Variable]:
     """Copies on the same inputs, after some of PyTensor's own stages."""
-    # On PyMC 5, this rewrite never settles on the gradient of a TruncatedNormal.
-    endless = ["local_zero_div"]
     last = FINITE_TAILS if "stabilize" in stages else None
     copies = clone_replace(list(graphs))
-    return list(rewrite_graph(copies, include=stages, custom_rewrite=last, exclude=endless))
+    return list(rewrite_graph(copies, include=stages, custom_rewrite=last))
 
 
 def stabilised(graphs: Sequence[Variable]) -> list[Variable]:
@@ -108,11 +94,8 @@ def made_by(var: Variable, kind: type | UnionType) -> bool:
 
 
 def axes_of(node: Apply) -> list[int]:
-    """The axes along which an op works. A Join of PyTensor 2 takes its axis as an input."""
-    ndim, axis = (
-        node.inputs[-1].ndim,
-        node.op.axis if hasattr(node.op, "axis") else node.inputs[0].data,
-    )
+    """The axes along which an op works."""
+    ndim, axis = node.inputs[-1].ndim, node.op.axis
     return list(range(ndim)) if axis is None else [int(each) % ndim for each in np.ravel(axis)]
 
 

@@ -19,13 +19,12 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import Unique
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.special import LogSoftmax, Softmax
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from scipy import sparse
 
 from pp_bvd.arrays import Array
 from pp_bvd.graphs.evaluation import Evaluator, opened, perform
 from pp_bvd.graphs.rewriting import (
-    GATHERS,
-    SCATTERS,
     ShapeMismatchError,
     as_float,
     constant,
@@ -55,8 +54,8 @@ def may_change_shape(node: Apply, varying: Callable[[Variable], bool]) -> bool:
     moving = [var for var in node.inputs if varying(var)]
     if isinstance(op, ps.ScalarOp | DimShuffle | CAReduce | Join | MakeVector):
         return False
-    if isinstance(op, (*GATHERS, *SCATTERS)):
-        indices = node.inputs[1 + isinstance(op, SCATTERS) :]
+    if isinstance(op, (AdvancedSubtensor, AdvancedIncSubtensor)):
+        indices = node.inputs[1 + isinstance(op, AdvancedIncSubtensor) :]
         return any(
             not is_dense(x) or x.dtype == "bool" or not x.ndim for x in indices if x in moving
         )
@@ -130,7 +129,9 @@ class Simplifier:
         if all(isinstance(var, Constant) for var in node.inputs):
             values = perform(node, [var.data for var in node.inputs])
             return [_frozen(*pair) for pair in zip(node.outputs, values, strict=True)]
-        if isinstance(node.op, GATHERS) and all(isinstance(x, Constant) for x in node.inputs[1:]):
+        if isinstance(node.op, AdvancedSubtensor) and all(
+            isinstance(x, Constant) for x in node.inputs[1:]
+        ):
             # An index that is out of bounds is best found now, and not in some block of rows.
             frame = np.broadcast_to(False, [n or 0 for n in node.inputs[0].type.shape])
             if None not in node.inputs[0].type.shape:
@@ -213,11 +214,3 @@ def _sparse_product(a: Variable, b: Variable) -> Variable | None:
     output = pt.tensor(dtype="float64", shape=(a.data.shape[0], columns.type.shape[1]))
     Apply(pts.StructuredDot(), [pts.as_sparse_variable(a.data.tocsr()), columns], [output])
     return output if b.ndim == 2 else output.dimshuffle(0)
-
-
-def on_columns(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """PyTensor 2 cannot differentiate a sparse product with a vector, only with a column."""
-    if not isinstance(node.op, pts.math.Dot) or sorted(x.ndim for x in inputs) != [1, 2]:
-        return None
-    matrix, vector = inputs if inputs[1].ndim == 1 else (inputs[1].T, inputs[0])
-    return [pts.structured_dot(matrix, vector[:, None])[:, 0]]

@@ -36,7 +36,7 @@ class Shifts:
     total: Array
 
     @classmethod
-    def of(cls, units: Array, logp: Array, smoothed: Array) -> "Shifts":
+    def of(cls, units: Array, logp: Array, smoothed: Array) -> Shifts:
         """``logp`` and the PSIS weights ``smoothed`` are (units, draws)."""
         weights = np.empty((len(units), 2, logp.shape[1]), np.float32)
         for half in _halves(logp.shape[1]):
@@ -58,7 +58,7 @@ class Shifts:
         return cls(weights, units % MOST_PARTS, signs, len(units), total.astype(float))
 
     @classmethod
-    def join(cls, every: Sequence["Shifts"]) -> "Shifts":
+    def join(cls, every: Sequence[Shifts]) -> Shifts:
         parts = np.unique(np.concatenate([each.parts for each in every]))
         weights, signs = (
             np.zeros((len(parts), *every[0].total.shape), np.float32),

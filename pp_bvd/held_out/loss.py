@@ -39,7 +39,7 @@ class Loss:
     doubt: float = 0.0
     notes: Sequence[str] = ()
 
-    def errors(self, other: "Loss | None" = None) -> tuple[float, float, float]:
+    def errors(self, other: Loss | None = None) -> tuple[float, float, float]:
         """Of the loss, the rest and the variance; or of their paired differences from another's."""
         loss, variance = (self._error(other, attrgetter(name)) for name in ("loss", "variance"))
         if not self.is_jackknife:
@@ -48,7 +48,7 @@ class Loss:
         variance = math.hypot(variance, _JACKKNIFE_ERROR * size)
         return loss, math.hypot(loss, variance), variance
 
-    def _error(self, other: "Loss | None", part: Callable[["Loss"], Estimate]) -> float:
+    def _error(self, other: Loss | None, part: Callable[[Loss], Estimate]) -> float:
         mine, both = part(self), [self] if other is None else [self, other]
         alike = other is None or part(other).pointwise.shape == mine.pointwise.shape
         difference = mine - part(other) if other and alike else mine

@@ -34,13 +34,13 @@ class Reweighted:
     shifts: Shifts
 
     @classmethod
-    def of(cls, units: Array, logp: Array, r_eff: float) -> "Reweighted":
+    def of(cls, units: Array, logp: Array, r_eff: float) -> Reweighted:
         weights, pareto_k = smoothed_weights(logp, r_eff)
         loss, shifts = predictive_loss(logp, weights), Shifts.of(units, logp, weights)
         return cls(loss, pareto_k, -logp.min(1), shifts)
 
     @classmethod
-    def join(cls, parts: Sequence["Reweighted"]) -> "Reweighted":
+    def join(cls, parts: Sequence[Reweighted]) -> Reweighted:
         return cls(
             Estimate.join([each.loss for each in parts]),
             np.concatenate([each.pareto_k for each in parts]),
@@ -95,7 +95,7 @@ class Posterior:
         if self.groups is not None and not tested:
             own = by_ensemble(self.groups, scored)
         plans = (Plan(each, workers=workers) for each in scored)
-        variance = Estimate.join(list(map(jackknife.variance, plans, own)))
+        variance = Estimate.join(list(map(jackknife.variance, plans, own, strict=True)))
         by_part = variance.pointwise.reshape(len(scored), -1).sum(0)
         loss = Loss(
             loss=found.loss,

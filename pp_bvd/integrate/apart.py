@@ -30,11 +30,11 @@ _MAX_PANELS = 150
 def integrate_apart(members: Members) -> Rule:
     found = survey(members)
     sketch = _sketch(members, found, found.outermost[:, None], first_panels(found, np.inf))
-    central, strays = _central_and_strays(members, _quantiles(sketch, _COMPARED))
+    central, strays = _central_and_strays(members, sketch.quantiles(_COMPARED))
     found = survey(members, leader=central)
     # One member shows that the density adds up to one, and which atoms are real.
     proof = refine(Integrand(found.heaviest_member, found), first_panels(found, np.inf), 100)
-    panels = first_panels(found, np.inf, cuts=_quantiles(sketch, _CUTS))
+    panels = first_panels(found, np.inf, cuts=sketch.quantiles(_CUTS))
     atoms = proof.panels[proof.panels.is_atom & proof.mass.any(1)]
     sketch = _sketch(members, found, strays, Panels.join(panels[~panels.is_atom], atoms))
     row, log_mass = sketch.panels.row, _log_masses(members, sketch)
@@ -56,15 +56,6 @@ def _sketch(members: Members, found: Survey, strays: Array, panels: Panels) -> R
     pilot = members.subset(np.dstack([typical, strays]))
     pilot = replace(pilot, weights=weights / weights.sum(-1, keepdims=True))
     return refine(Integrand(pilot, found, alone=True), panels, 60, slack=_SLACK)
-
-
-def _quantiles(rule: Rule, levels: Array) -> Array:
-    """The nearest nodes, as (rows, levels)."""
-    ladder = np.nan_to_num(rule.mass, posinf=0).clip(0, 1).cumsum()
-    starts = np.searchsorted(rule.panels.row, np.arange(len(rule.variance) + 1))
-    ends = np.r_[0, ladder][starts * ORDER, None]
-    at = np.searchsorted(ladder, ends[:-1] + np.diff(ends, axis=0) * levels)
-    return np.asarray(rule.y.take(at, mode="clip"))
 
 
 def _central_and_strays(members: Members, y: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pp_bvd.arrays import Array
+from pp_bvd.arrays import Array, elementary
 from pp_bvd.arrays.averages import average, of_members, of_rows
 from pp_bvd.integrate.members import Members
 from pp_bvd.integrate.panels import ORDER, Panels
@@ -137,7 +137,7 @@ def compress(members: Members, pilot: Members, panels: Panels, found: Survey) ->
 def _gap(spread: Array) -> Array:
     """``exp(spread) - 1 - spread``. Its absolute error is what counts, and ``expm1`` is slower."""
     spread = np.minimum(spread, 50)
-    result: Array = np.exp(spread)
+    result = elementary.exp(spread)
     result -= 1
     result -= spread
     return result

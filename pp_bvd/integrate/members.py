@@ -1,8 +1,8 @@
 """The weighted members that the integrator works on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from pp_bvd.arrays import Array, Params
 from pp_bvd.arrays.averages import count_rows, of_members, of_rows
 from pp_bvd.workers import stop_if_abandoned
 
-_CHUNK_CELLS = 2**17
+_CHUNK_CELLS = 2**18
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,16 @@ class Landmarks:
     atoms: list[Array] = field(default_factory=list)  # may hold mass of its own
 
 
+@dataclass(frozen=True)
+class Chart:
+    """A few real numbers that fix a member's density in a row, each over rows and members."""
+
+    coordinates: list[Array]
+    # What else that takes, which is the same for all members.
+    data: list[Array]
+    params_at: Callable[[list[Array], list[Array]], Params]
+
+
 class Density(Protocol):
     """All that the integrator knows of a family."""
 
@@ -31,13 +41,11 @@ class Density(Protocol):
 
     def landmarks(self, params: Params) -> Landmarks: ...
 
-
-F = TypeVar("F", bound=Density)
-D = TypeVar("D", bound=Density, covariant=True)
+    def chart(self, params: Params) -> Chart | None: ...
 
 
 @dataclass(frozen=True)
-class Members(Generic[D]):
+class Members[D: Density]:
     family: D
     params: Params
     weights: Array
@@ -46,22 +54,22 @@ class Members(Generic[D]):
     atoms: Array | None = None
 
     @staticmethod
-    def of(family: F, params: Params, weights: Array, n_rows: int = 1) -> "Members[F]":
+    def of[F: Density](family: F, params: Params, weights: Array, n_rows: int = 1) -> Members[F]:
         return Members(family, params, weights, max(n_rows, count_rows(weights, *params)))
 
     @property
     def count(self) -> int:
         return int(self.weights.shape[-1])
 
-    def rows(self, rows: Array) -> "Members[D]":
+    def rows(self, rows: Array) -> Members[D]:
         return self if len(rows) == self.n_rows else self.part(rows)
 
-    def part(self, rows: Array | slice) -> "Members[D]":
+    def part(self, rows: Array | slice) -> Members[D]:
         params, count = [of_rows(x, rows) for x in self.params], len(np.arange(self.n_rows)[rows])
         atoms = None if self.atoms is None else self.atoms[rows]
         return Members(self.family, params, of_rows(self.weights, rows), count, atoms)
 
-    def subset(self, members: Array) -> "Members[D]":
+    def subset(self, members: Array) -> Members[D]:
         """Some members for each row, equally weighted."""
         params = [of_members(each, members) for each in self.params]
         weights = np.full((1, 1, members.shape[-1]), 1 / members.shape[-1])
@@ -69,7 +77,7 @@ class Members(Generic[D]):
 
     def logp(self, rows: Array | slice, y: Array) -> Array:
         """Each member's log density at ``y``, which has a line of nodes for each of ``rows``."""
-        if self.atoms is None or y.size * self.count < _CHUNK_CELLS // 8:
+        if self.atoms is None or y.size * self.count < _CHUNK_CELLS // 16:
             return self._logp(rows, y)
         on_atom = (y[..., None] == self.atoms[rows][:, None]).any(-1)
         if not on_atom.any():

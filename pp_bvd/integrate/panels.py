@@ -101,7 +101,7 @@ class Panels(Table):
             return width > ORDER
         return (width > 256 * np.spacing(np.abs(self.anchor) + self.far)) & ~self.is_pole
 
-    def split(self, discrete: bool) -> "Panels":
+    def split(self, discrete: bool) -> Panels:
         if discrete:
             middle = np.floor((self.near + self.far) / 2)
         else:

@@ -9,6 +9,7 @@ from pp_bvd.arrays import Array, Params
 from pp_bvd.arrays.averages import average, uniform
 from pp_bvd.integrate.apart import integrate_apart
 from pp_bvd.integrate.compress import choose_pilot, compress
+from pp_bvd.integrate.interpolate import interpolate
 from pp_bvd.integrate.members import Density, Members
 from pp_bvd.integrate.panels import ORDER, Panels
 from pp_bvd.integrate.refine import Integrand, Rule, Statistic, refine
@@ -121,10 +122,14 @@ def _compressed(
     smooth = not (kinked or found.bounded.any())
     scouts = members.subset(chosen[..., :: size // _SCOUTS]) if smooth else found.heaviest_member
     located = refine(Integrand(scouts, found), panels, 100)
-    fit = compress(members, members.subset(chosen), located.panels, found)
-    # The fit knows nothing of the mass that lies between a pole and its nearest node.
+    # A fit knows nothing of the mass that lies between a pole and its nearest node.
     poles = np.bincount(panels.row, panels.is_pole, len(rows)) > 0
-    hopeful = located.converged & fit.valid & ~poles
+    located = replace(located, converged=located.converged & ~poles & ~found.jumping)
+    is_first = size == _PILOTS[0] and integrand.statistic is None
+    if is_first and smooth and (made := interpolate(integrand, located)):
+        return Part(rows, made.rule, made.stand_ins, made.divergences), outliers
+    fit = compress(members, members.subset(chosen), located.panels, found)
+    hopeful = located.converged & fit.valid
     # A row that has failed already gets no more panels, and no scores of all members at its kinks.
     found = replace(found, kinks=np.where(hopeful[:, None], found.kinks, np.nan))
     compressed = replace(integrand, members=fit.pilot, found=found, everyone=members)

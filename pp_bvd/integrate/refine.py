@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from pp_bvd.arrays import Array
+from pp_bvd.arrays import Array, elementary
 from pp_bvd.arrays.averages import average, of_rows
 from pp_bvd.arrays.special import SMALL_GAP, small_gap
 from pp_bvd.integrate.members import Members
@@ -23,7 +23,7 @@ from pp_bvd.integrate.survey import Survey
 
 # Bounds on the estimated error, which overstates the true one many times for a smooth density.
 TOLERANCE = 2e-5
-_ROUNDING = 2e-13
+ROUNDING = 2e-13
 _MASS_TOLERANCE = 3e-5
 _PYMC_ROUNDING = 1e-7
 _MAX_ROUNDS = 60
@@ -34,7 +34,7 @@ _OVERSTATED = 10
 _RIPPLE_OVERSTATED = 3
 
 # From rows, their nodes and the members' log densities there, values whose means are wanted too.
-Statistic = Callable[[Array, Array, Array], list[Array]]
+type Statistic = Callable[[Array, Array, Array], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,14 @@ class Rule:
         """The pool's expectation of ``values``, given at the nodes."""
         weighted = np.where(self.mass != 0, self.mass * values, 0)
         return np.bincount(self.panels.row, weighted.sum(1), len(self.variance))
+
+    def quantiles(self, levels: Array) -> Array:
+        """The nearest nodes, as (rows, levels)."""
+        ladder = np.nan_to_num(self.mass, posinf=0).clip(0, 1).cumsum()
+        starts = np.searchsorted(self.panels.row, np.arange(len(self.variance) + 1))
+        ends = np.r_[0, ladder][starts * ORDER, None]
+        at = np.searchsorted(ladder, ends[:-1] + np.diff(ends, axis=0) * levels)
+        return np.asarray(self.y.take(at, mode="clip"))
 
 
 @dataclass(frozen=True)
@@ -160,15 +168,17 @@ def _pools(logp: Array, weights: Array) -> tuple[Array, Array]:
         # Signed weights extrapolate wildly where no mass is; a geometric mean never exceeds the
         # arithmetic one.
         # An exponential that underflows is several times slower.
-        density, mean = np.exp(np.maximum(logp, -500)), mean[..., 0]
+        density, mean = np.maximum(logp, -500), mean[..., 0]
+        elementary.exp(density, out=density)
         held = np.minimum(mean, np.log(4 * np.vecdot(density, np.abs(weights))))
         return np.where(np.isfinite(mean), held, -np.inf), np.vecdot(density, weights)
-    if logp.shape[-1] >= _MANY and np.abs(logp[..., :8] - mean).max() < SMALL_GAP / 2:
+    by_series = logp.shape[-1] >= _MANY and not elementary.exp.is_compiled(logp)
+    if by_series and np.abs(logp[..., :8] - mean).max() < SMALL_GAP / 2:
         spread = np.subtract(logp, mean, out=np.empty(logp.shape, np.float32), casting="same_kind")
         if max(spread.max(), -spread.min()) < SMALL_GAP:
             surplus = np.vecdot(small_gap(spread), weights.astype(np.float32)).astype(float)
             return mean[..., 0], np.exp(mean[..., 0]) * (1 + surplus)
-    return mean[..., 0], np.vecdot(np.exp(logp), weights)
+    return mean[..., 0], np.vecdot(elementary.exp(logp), weights)
 
 
 def refine(
@@ -252,7 +262,7 @@ def _judge(panels: Panels, nodes: Nodes, by_heaviest: Array, alone: bool) -> tup
     variance = np.where((level == 0) & (missing < 0.5), -np.log1p(-missing), far_apart)
     variance = np.where(empty, np.inf, np.maximum(variance, 0))
     pool /= np.where(empty, 1, pool_mass)[row, None]
-    allowed = TOLERANCE * np.minimum(variance, 1) + _ROUNDING
+    allowed = TOLERANCE * np.minimum(variance, 1) + ROUNDING
     difference = pool - reference / reference_mass[row, None]
     excess = np.where(empty[row], 0, error(difference) / allowed[row])
     mass_error = error(reference)
@@ -260,7 +270,7 @@ def _judge(panels: Panels, nodes: Nodes, by_heaviest: Array, alone: bool) -> tup
     explained = np.bincount(row, mass_error, n_rows) / _OVERSTATED + allowed + _PYMC_ROUNDING
     for values in nodes.statistics.swapaxes(0, 1):
         weighted = np.where((pool > 0) & np.isfinite(values), pool * values, 0)
-        excess += error(weighted) / (TOLERANCE / 10 * total(np.abs(weighted)) + _ROUNDING)[row]
+        excess += error(weighted) / (TOLERANCE / 10 * total(np.abs(weighted)) + ROUNDING)[row]
     leaks, mass = 1 - reference_mass > explained, weight * pool
     rule = Rule(
         panels,

@@ -32,7 +32,7 @@ class Store:
             return None
         try:
             manifest = dict(json.loads((self._path / _MANIFEST).read_bytes()))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise ValueError(f"{self._path / _MANIFEST} is damaged. Use a new `store`.") from None
         check_version(manifest.get("format_version"), FORMAT_VERSION, "This store")
         return manifest
@@ -45,7 +45,7 @@ class Store:
     def fit(self) -> str | None:
         return (self._read_manifest() or {"settings": {}})["settings"].get("fit")
 
-    def within(self, name: str) -> "Store":
+    def within(self, name: str) -> Store:
         return Store(self._path / name)
 
     def claim(
@@ -84,7 +84,7 @@ class Store:
         try:
             with np.load(self._path / f"{name}.npz", allow_pickle=False) as arrays:
                 return dict(arrays)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, EOFError, zipfile.BadZipFile:
             return None
 
     def save(self, name: str, arrays: Mapping[str, Any]) -> None:

@@ -1,10 +1,7 @@
 """Open a trace, whichever way the user holds it."""
 
 import os
-from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
@@ -13,8 +10,8 @@ from pp_bvd.io.portable import restored
 _GROUPS = ("posterior", "log_likelihood", "bias_variance", "prior_comparison")
 
 
-# A DataTree, a Dataset of draws, a path, or the `InferenceData` that only ArviZ 0 has.
-TraceLike = Any
+# A Dataset is a posterior alone.
+type TraceLike = xr.DataTree | xr.Dataset | str | os.PathLike[str]
 
 
 def as_tree(data: TraceLike) -> xr.DataTree:
@@ -26,10 +23,8 @@ def as_tree(data: TraceLike) -> xr.DataTree:
         return data if data.children else as_tree(data.to_dataset())
     if isinstance(data, xr.Dataset):
         return xr.DataTree.from_dict({"posterior": data})
-    if type(data).__name__ == "InferenceData":
-        return xr.DataTree.from_dict({name: data[name] for name in data.groups()})
     raise TypeError(
-        f"Expected a trace (DataTree or InferenceData) or its path, not {type(data).__name__}. "
+        f"Expected a trace (a DataTree) or its path, not {type(data).__name__}. "
         "Arrays of predictions go through `from_predictions`, and the result of `pm.fit` "
         "through its `.sample()`."
     )
@@ -65,26 +60,9 @@ def _open(name: str | os.PathLike[str]) -> xr.DataTree:
     return tree
 
 
-def as_native(tree: xr.DataTree) -> TraceLike:
-    """The kind of trace that the installed ArviZ takes: before 1.0, an ``InferenceData``."""
-    return import_module("arviz").from_datatree(tree) if version("arviz") < "1" else tree
-
-
 def group(tree: xr.DataTree, name: str) -> xr.Dataset:
     """A group's data set, which is empty if the group is absent."""
     return restored(tree[name].to_dataset()) if name in tree.children else xr.Dataset()
-
-
-def put_group(trace: TraceLike, name: str, dataset: xr.Dataset) -> None:
-    """Add or replace a group of the user's own object."""
-    if isinstance(trace, xr.DataTree):
-        if not trace.children:
-            raise ValueError(f"A single group cannot hold `{name}`. Pass the whole trace.")
-        trace[name] = dataset
-        return
-    if name in trace.groups():
-        delattr(trace, name)
-    trace[name] = dataset
 
 
 def check_version(found: int | str | None, supported: int, what: str) -> None:

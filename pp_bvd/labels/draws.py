@@ -13,7 +13,7 @@ from pp_bvd.arrays import Array
 from pp_bvd.io.traces import group
 from pp_bvd.labels.alignment import in_order, shared_positions
 
-SampleDims = str | Sequence[Hashable] | None
+type SampleDims = str | Sequence[Hashable] | None
 
 
 def _usual_dims() -> list[Hashable]:
@@ -89,7 +89,7 @@ class Draws:
             for dim, labels in self.labels.items()
         }
 
-    def shared_with(self, array: xr.DataArray) -> "Draws":
+    def shared_with(self, array: xr.DataArray) -> Draws:
         found = self._positions(array)
         shared = Draws({dim: labels[found[dim] >= 0] for dim, labels in self.labels.items()})
         if not shared.count:

@@ -19,7 +19,7 @@ class Rows:
     grid: xr.DataArray
     cells: Array
     # The same rows in PyMC's flat vector of what is observed, if some outcomes are missing.
-    packed: "Rows | None" = None
+    packed: Rows | None = None
 
     @classmethod
     def of(cls, array: xr.DataArray, event_ndim: int = 0) -> Self:
@@ -40,7 +40,7 @@ class Rows:
         """Each row's position along each dimension."""
         return np.unravel_index(self.cells, self.grid.shape) if self.grid.ndim else ()
 
-    def keep(self, which: Array) -> "Rows":
+    def keep(self, which: Array) -> Rows:
         return Rows(self.grid, self.cells[which], self.packed and self.packed.keep(which))
 
     def label(self, values: Array, extra_dims: Sequence[Hashable] = ()) -> xr.DataArray:

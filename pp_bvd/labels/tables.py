@@ -22,7 +22,7 @@ class Table:
     dims: tuple[Hashable, ...]
 
     @classmethod
-    def of(cls, name: str, value: object) -> "Table":
+    def of(cls, name: str, value: object) -> Table:
         value = list(value.values()) if isinstance(value, Mapping) else value
         labelled = pd.Series | pd.DataFrame | xr.DataArray
         if isinstance(value, list | tuple) and value and isinstance(value[0], labelled):
@@ -64,7 +64,7 @@ class Table:
 
     def at(
         self, axis: int, labels: pd.Index | Sequence[Hashable] | None, dim: Hashable = None
-    ) -> "Table":
+    ) -> Table:
         """With an axis in the order of ``labels``, if both sides have labels."""
         if labels is None or self.labels[axis] is None:
             return self
@@ -75,12 +75,12 @@ class Table:
         every = (*self.labels[:axis], labels, *self.labels[axis + 1 :])
         return Table(self.name, self.values.take(at, axis), every, self.dims)
 
-    def ordered_as(self, dims: Sequence[Hashable]) -> "Table":
+    def ordered_as(self, dims: Sequence[Hashable]) -> Table:
         """With its axes in the order of ``dims``, if those are their names."""
         named = all(dims) and set(dims) == set(self.dims)
         return self.axes(*map(self.dims.index, dims)) if named else self
 
-    def axes(self, *order: int) -> "Table":
+    def axes(self, *order: int) -> Table:
         """With these axes, in this order. Any that is left out has length one."""
         dropped = [axis for axis in range(self.values.ndim) if axis not in order]
         shape = [self.values.shape[axis] for axis in order]

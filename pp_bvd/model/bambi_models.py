@@ -22,7 +22,7 @@ def built(model: UserModel) -> Any:
     if not all(hasattr(model.backend, name) for name in _NEEDED):
         raise ValueError(
             f"pp_bvd does not know the backend of Bambi {version('bambi')}, and would misread its "
-            "intercepts. Use Bambi 0.17 to 0.21, or pass `family` and `params` in place of the "
+            "intercepts. Use Bambi 0.21, or pass `family` and `params` in place of the "
             "model."
         )
     return model
@@ -62,10 +62,6 @@ def shift_intercepts(posterior: xr.Dataset, model: UserModel, sign: int) -> xr.D
     return posterior
 
 
-def response_term(model: UserModel) -> Any:
-    return getattr(model, "response_term", None) or model.response_component.term
-
-
 def parts(model: UserModel) -> dict[str, Any]:
     return dict(model.backend.constant_components | model.backend.distributional_components)
 
@@ -76,7 +72,7 @@ def terms(model: UserModel, kind: str) -> list[Any]:
 
 
 def columns_used(model: UserModel) -> list[str]:
-    every = (response_term(model).term, *terms(model, "terms"))
+    every = (model.response_term.term, *terms(model, "terms"))
     used = {name for each in every for name in each.var_names}
     return [name for name in model.data.columns if name in used]
 

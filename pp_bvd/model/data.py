@@ -7,7 +7,7 @@ import pandas as pd
 from pp_bvd.labels.tables import Table
 from pp_bvd.model.view import ModelView
 
-Shapes = Mapping[str, tuple[int, ...]]
+type Shapes = Mapping[str, tuple[int, ...]]
 
 
 def in_model_order(

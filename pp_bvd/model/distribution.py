@@ -298,14 +298,14 @@ class Distribution:
 
         if name == "Categorical" and (margins := ordered_margins(self._params[0])) is not None:
             return FAMILIES["OrderedLogistic"], {"margins": of_row(margins, 1)}
-        params = map(of_row, self._params, self.rv.owner.op.ndims_params)
+        params = map(of_row, self._params, self.rv.owner.op.ndims_params, strict=True)
         return FAMILIES[name], {key: as_float(x) for key, x in KEYWORDS[name](*params).items()}
 
     def _mean(self, simplify: Simplifier, one_row: OneRow, scope: Scope) -> Variable | None:
         """PyMC's formula for the mean, if it has one."""
         try:
             (mean,) = simplify([pymc_mean(self.rv)])
-        except (NotImplementedError, UndefinedMomentException, ValueError):
+        except NotImplementedError, UndefinedMomentException, ValueError:
             return None
         index = scope.index[scope.outcomes.ndim - mean.ndim :]
         mean = as_float(one_row(mean, index))

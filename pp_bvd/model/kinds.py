@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 # A `pymc.Model` or a `bambi.Model`. Naming either would import it.
-UserModel = Any
+type UserModel = Any
 
 
 def enclosing_model() -> UserModel:

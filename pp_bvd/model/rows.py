@@ -8,11 +8,12 @@ import pandas as pd
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
 from pp_bvd.graphs.evaluation import Evaluator
-from pp_bvd.graphs.rewriting import GATHERS, is_dense
+from pp_bvd.graphs.rewriting import is_dense
 from pp_bvd.labels.alignment import is_counting
 from pp_bvd.labels.tables import Table, for_each_row
 from pp_bvd.model import bambi_models
@@ -83,7 +84,7 @@ def indices(view: ModelView, outcome: Outcome) -> dict[str, Array]:
         return {name: frame[name].to_numpy() for name in bambi_models.grouping_columns(view.bambi)}
     found: dict[str, Array] = {}
     for node in toposort(outcome.rv.owner.inputs, blockers=view.graph.basic_RVs):
-        picked = node.inputs[0] if isinstance(node.op, GATHERS) else None
+        picked = node.inputs[0] if isinstance(node.op, AdvancedSubtensor) else None
         index = [x for x in node.inputs[1:] if is_dense(x) and x.ndim == 1 and "int" in x.dtype]
         if picked is None or len(index) != 1 or parents(index, view.graph.basic_RVs):
             continue

@@ -17,20 +17,36 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape
-from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from pytensor.tensor.subtensor import (
+    AdvancedIncSubtensor,
+    AdvancedSubtensor,
+    IncSubtensor,
+    Subtensor,
+)
 
 from pp_bvd.arrays import Array, Axes
 from pp_bvd.graphs.batched import Batched
-from pp_bvd.graphs.rewriting import GATHERS, SCATTERS, core_op, is_float, made_by, size_of
+from pp_bvd.graphs.rewriting import core_op, is_float, made_by, size_of
 
-_ADDS = (ps.Add, ps.Sub, ps.Neg, ps.Cast, ps.Second, Sum, Join, MakeVector, IncSubtensor, *SCATTERS)
-_SUMS = (*_ADDS, DimShuffle, Subtensor, Reshape, Alloc, *GATHERS)
+_ADDS = (
+    ps.Add,
+    ps.Sub,
+    ps.Neg,
+    ps.Cast,
+    ps.Second,
+    Sum,
+    Join,
+    MakeVector,
+    IncSubtensor,
+    AdvancedIncSubtensor,
+)
+_SUMS = (*_ADDS, DimShuffle, Subtensor, Reshape, Alloc, AdvancedSubtensor)
 _PRODUCTS = (ps.Mul, Dot, StructuredDot)
 # More effects than this are not tested, and so are not known to be sound.
 _MOST_TESTED = 1500
 _STEP = 1e-5
 
-Point = Mapping[Variable, Array]
+type Point = Mapping[Variable, Array]
 
 
 class Shapes:

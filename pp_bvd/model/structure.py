@@ -11,9 +11,9 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pp_bvd.graphs.rewriting import GATHERS, made_by
+from pp_bvd.graphs.rewriting import made_by
 from pp_bvd.model.families import components, is_circular
 
 # Where the location is among an op's parameters. Learning a location harms no mode.
@@ -99,7 +99,7 @@ def needed(model: pm.Model, priors: Mapping[Variable, Variable]) -> list[Variabl
 def angles(model: pm.Model) -> list[str]:
     """The variables that lie on the circle: by their prior, or as a von Mises direction."""
     found, named = set(), {*model.free_RVs, *model.deterministics}
-    moves = (DimShuffle, ViewOp, Subtensor, *GATHERS)
+    moves = (DimShuffle, ViewOp, Subtensor, AdvancedSubtensor)
     for rv in filter(is_circular, model.basic_RVs):
         parts = components(rv) if isinstance(rv.owner.op, pm.Mixture.rv_type) else [rv]
         directions = [each.owner.inputs[-2] for each in parts]

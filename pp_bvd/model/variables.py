@@ -15,12 +15,14 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.xtensor.basic import xtensor_from_tensor
+from pytensor.xtensor.type import XTensorType
 
 from pp_bvd.arrays import Array
 from pp_bvd.graphs.evaluation import Evaluator
 from pp_bvd.graphs.lengths import of_any_length
 from pp_bvd.graphs.rewriting import (
-    GATHERS,
     building,
     constant,
     is_dense,
@@ -33,7 +35,7 @@ _KEEP_FRACTIONS = ps.Add | ps.Sub | ps.Mul | DimShuffle | ViewOp | SpecifyShape
 
 
 def has_dims(var: Variable) -> bool:
-    return type(var.type).__name__ == "XTensorType"
+    return isinstance(var.type, XTensorType)
 
 
 @building()
@@ -48,9 +50,6 @@ def detach(
     replacements = dict(fresh)
     for var, tensor in fresh.items():
         if has_dims(var):
-            # Importing this warns on PyMC 5, unless the user has done so already.
-            from pytensor.xtensor.basic import xtensor_from_tensor
-
             replacements[var] = xtensor_from_tensor(tensor, var.type.dims)
     copies = clone_replace(list(outputs), replacements, rebuild_strict=False)
     behind = list(ancestors(copies))
@@ -180,7 +179,7 @@ def shape_of(var: Variable) -> tuple[int, ...]:
 
 def indices_of(outputs: Sequence[Variable]) -> list[Variable]:
     """The arrays of integers by which a graph indexes."""
-    nodes = (node for node in toposort(outputs) if isinstance(node.op, GATHERS))
+    nodes = (node for node in toposort(outputs) if isinstance(node.op, AdvancedSubtensor))
     return [x for node in nodes for x in node.inputs[1:] if is_dense(x) and "int" in x.dtype]
 
 

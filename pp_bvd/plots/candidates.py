@@ -13,7 +13,7 @@ from pp_bvd.comparing.prior_comparison import PriorComparison
 from pp_bvd.comparing.table import PARTS
 from pp_bvd.plots.axes import Axis, categories, logarithmic
 from pp_bvd.plots.figure import Figure
-from pp_bvd.plots.options import Coords, Options, is_trace
+from pp_bvd.plots.options import Coords, Options
 from pp_bvd.plots.style import DASHED, DOTTED, shortened
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ class Candidates:
     """The entries that ``coords`` selects. They are ``ranked``, or in their given order."""
 
     def __init__(self, source: object, coords: Coords, options: Options, ranked: bool) -> None:
-        source = PriorComparison.from_datatree(source) if is_trace(source) else source
+        source = (
+            PriorComparison.from_datatree(source) if isinstance(source, xr.DataTree) else source
+        )
         self.comparison = source if isinstance(source, PriorComparison) else None
         table = self.comparison.table if self.comparison else source
         if not isinstance(table, pd.DataFrame) or "loss_dse" not in table:

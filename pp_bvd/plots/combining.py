@@ -11,14 +11,14 @@ import numpy as np
 import xarray as xr
 
 from pp_bvd.arguments import listed
-from pp_bvd.io.traces import as_tree, group
+from pp_bvd.io.traces import group
 from pp_bvd.plots.axes import padded
 from pp_bvd.plots.options import FROM_COMBINE_PLOTS, Options
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-Artist = dict[str, Any]
+type Artist = dict[str, Any]
 
 
 def for_combining(drawn: "PlotCollection", options: Options) -> "PlotCollection":
@@ -45,7 +45,8 @@ def _cells(options: Options) -> list[tuple[str, dict[str, object]]]:
     from arviz_base.utils import _var_names
 
     name, var_names, how, sample_dims = map(options.pc_kwargs.get, FROM_COMBINE_PLOTS)
-    data = group(as_tree(options.source), str(name)).sel(options.coords)
+    assert isinstance(options.source, xr.DataTree)
+    data = group(options.source, str(name)).sel(options.coords)
     data = data[_var_names(var_names, data, how) or list(data)]
     skipped = set(data.dims if "predictive" in str(name) else sample_dims or ())
     return [cell[:2] for cell in xarray_sel_iter(data, skip_dims=skipped)]

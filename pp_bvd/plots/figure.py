@@ -19,7 +19,7 @@ from pp_bvd.plots.summaries import thinned
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-Values = xr.DataArray | float
+type Values = xr.DataArray | float
 _FRAME = ("title", "xlabel", "ylabel", "legend")
 _FILL = {"color", "alpha"}
 _STROKE = {*_FILL, "width", "linestyle"}

@@ -37,7 +37,7 @@ def selected(rows: Rows, coords: Coords) -> Array:
     numbered = rows.label(np.arange(rows.count))
     try:
         found = numbered.sel(coords).values.ravel()
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise ValueError(
             f"coords={dict(coords)!r} is not among the rows, along {listed(numbered.dims)}."
         ) from None

@@ -49,7 +49,7 @@ def plot_instability(
 
     Parameters
     ----------
-    refits : DataTree, InferenceData or path
+    refits : DataTree or path
         The result of `refit`.
     model, var_name, new_data
         As in `decompose`.

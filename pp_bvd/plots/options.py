@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from arviz_base.labels import BaseLabeller
     from arviz_plots import PlotCollection
 
-Coords = Mapping[str, Any] | None
-Visuals = Mapping[str, Mapping[str, Any] | bool] | None
-AesByVisuals = Mapping[str, Sequence[str]] | None
+type Coords = Mapping[str, Any] | None
+type Visuals = Mapping[str, Mapping[str, Any] | bool] | None
+type AesByVisuals = Mapping[str, Sequence[str]] | None
 FROM_COMBINE_PLOTS = ("group", "var_names", "filter_vars", "sample_dims")
 
 
@@ -47,7 +47,11 @@ class Options:
     @property
     def combining(self) -> bool:
         """Whether the caller is ArviZ's ``combine_plots``."""
-        return self.backend == "none" and "group" in self.pc_kwargs and is_trace(self.source)
+        return (
+            self.backend == "none"
+            and "group" in self.pc_kwargs
+            and isinstance(self.source, xr.DataTree)
+        )
 
     def collection(
         self, data: xr.DataArray, size: tuple[int, int], columns: int
@@ -104,7 +108,3 @@ def _check_panels(collection: "PlotCollection", panels: list[str]) -> None:
         if not plots.dims and len(panels) == 1:
             return
     raise ValueError(f"`plot_collection` must be faceted along 'panel', with {listed(panels)}.")
-
-
-def is_trace(source: object) -> bool:
-    return isinstance(source, xr.DataTree) or type(source).__name__ == "InferenceData"

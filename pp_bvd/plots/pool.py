@@ -14,7 +14,7 @@ from pp_bvd.plots import inputs
 from pp_bvd.plots.axes import Axis, covariate, padded
 from pp_bvd.plots.bands import LINEAR_POOL, LOG_POOL, VISUALS, along
 from pp_bvd.plots.figure import Figure, between
-from pp_bvd.plots.options import AesByVisuals, Coords, Options, Visuals, is_trace
+from pp_bvd.plots.options import AesByVisuals, Coords, Options, Visuals
 from pp_bvd.plots.style import COLORS, DOTTED, shortened
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def plot_pool(
     options = Options(
         pool, coords, plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
     )
-    pool = log_pool(pool) if is_trace(pool) else pool
+    pool = log_pool(pool) if isinstance(pool, xr.DataTree) else pool
     if not isinstance(pool, LogPool):
         raise TypeError(f"`plot_pool` takes the result of `log_pool`, not {type(pool).__name__}.")
     if pool.event_shape:

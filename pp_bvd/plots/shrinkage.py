@@ -15,7 +15,7 @@ from pp_bvd.labels.parameters import parameter_names
 from pp_bvd.plots.axes import Axis, padded
 from pp_bvd.plots.candidates import Candidates
 from pp_bvd.plots.figure import Figure, between
-from pp_bvd.plots.options import AesByVisuals, Coords, Options, Visuals, is_trace
+from pp_bvd.plots.options import AesByVisuals, Coords, Options, Visuals
 from pp_bvd.plots.style import COLORS, shortened
 
 if TYPE_CHECKING:
@@ -77,7 +77,11 @@ def plot_shrinkage(
     )
     if options.combining:
         options = replace(options, pc_kwargs=pc_kwargs | {"var_names": var_names})
-    comparison = PriorComparison.from_datatree(comparison) if is_trace(comparison) else comparison
+    comparison = (
+        PriorComparison.from_datatree(comparison)
+        if isinstance(comparison, xr.DataTree)
+        else comparison
+    )
     if not isinstance(comparison, PriorComparison):
         raise TypeError(
             "`plot_shrinkage` takes the result of `compare_priors` or `shrinkage_path`."
@@ -138,7 +142,7 @@ def _selected(
         return point.sel(
             {dim: x if isinstance(x, slice) else np.atleast_1d(x) for dim, x in coords.items()}
         )
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise ValueError(
             f"coords={dict(coords)!r} is not among those of {listed(names)}."
         ) from None

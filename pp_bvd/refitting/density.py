@@ -17,8 +17,8 @@ from pp_bvd.arrays import Array, Axes
 from pp_bvd.graphs.batched import Batched
 from pp_bvd.graphs.lengths import of_any_length
 from pp_bvd.graphs.outline import outline
-from pp_bvd.graphs.rewriting import ShapeMismatchError, building, rebuild, stabilised
-from pp_bvd.graphs.simplify import Simplifier, input_like, on_columns
+from pp_bvd.graphs.rewriting import ShapeMismatchError, building, stabilised
+from pp_bvd.graphs.simplify import Simplifier, input_like
 from pp_bvd.model import structure
 from pp_bvd.model.self_check import CHECK_TOLERANCE, MisreadError, by_pymc
 from pp_bvd.model.variables import detach, has_dims, shape_of
@@ -203,7 +203,7 @@ class Density:
     def _differentiated(self) -> list[Variable]:
         """Minus the log likelihood and its gradients, then the same for the prior."""
         outputs = []
-        for term in self._totals(rebuild(stabilised(self._as_built), on_columns)):
+        for term in self._totals(stabilised(self._as_built)):
             slopes = pytensor.grad(-term, self.parameters, disconnected_inputs="ignore")
             outputs += [-term, *slopes]
         return stabilised(outputs)

@@ -13,7 +13,7 @@ from pp_bvd.refitting.errors import FitError
 from pp_bvd.refitting.objective import Data
 from pp_bvd.workers import Workers, progress, run_tasks
 
-Result = dict[str, Array]
+type Result = dict[str, Array]
 
 
 @dataclass(frozen=True)

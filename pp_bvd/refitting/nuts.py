@@ -126,7 +126,7 @@ def _numbers(variables: Sequence[Variable]) -> dict[str, Array]:
 @building()
 def jobs_for(
     densities: Sequence[Density], framed: Sequence[bool], settings: dict[str, Any]
-) -> list["NutsJob"]:
+) -> list[NutsJob]:
     """A job for each density, with as few compilations as will do."""
     graphs = [each.log_posterior() for each in densities]
     outlines = [
@@ -144,7 +144,7 @@ def jobs_for(
             sampler = Sampler(
                 densities[first], graphs[first], [x[0] for x in differing], framed[first]
             )
-        except (TypeError, ValueError, IndexError):
+        except TypeError, ValueError, IndexError:
             # An index or a length differs, which no number can stand for.
             samplers = {
                 k: Sampler(densities[k], graphs[k], (), framed[k]) for k in (first, *others)
@@ -246,7 +246,7 @@ def _finished(sampler: Any) -> Any:
             stop_if_abandoned()
             with suppress(TimeoutError):
                 return sampler.wait(timeout=0.2)
-    except (CancelledError, KeyboardInterrupt):
+    except CancelledError, KeyboardInterrupt:
         sampler.cancel()
         raise
 

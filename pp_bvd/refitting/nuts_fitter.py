@@ -35,7 +35,7 @@ class NutsFitter(Fitter):
     @classmethod
     def for_all(
         cls, densities: Sequence[Density], data: Sequence[Data], settings: dict[str, Any], seed: int
-    ) -> list["NutsFitter"]:
+    ) -> list[NutsFitter]:
         jobs = jobs_for(densities, list(map(_is_framed, densities)), settings)
         return [cls(*each, seed) for each in zip(densities, data, jobs, strict=True)]
 

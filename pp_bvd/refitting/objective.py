@@ -14,7 +14,7 @@ from pp_bvd.arrays import Array
 from pp_bvd.graphs.batched import Batched
 from pp_bvd.workers import stop_if_abandoned
 
-Data = Mapping[str, Array]
+type Data = Mapping[str, Array]
 
 # Model variables cannot have a slash in their names, so these keys clash with none.
 STRENGTH = "/strength"
@@ -82,7 +82,7 @@ class OfParameters:
         if count <= step * 1.5:
             return self._run(theta, data)
         edges = np.linspace(0, count, math.ceil(count / step) + 1).astype(int)
-        slices = map(slice, edges[:-1], edges[1:])
+        slices = map(slice, edges[:-1], edges[1:], strict=True)
         parts = [self._run(theta[:, each], of_refits(data, each)) for each in slices]
         return [np.concatenate(each, -1) for each in zip(*parts, strict=True)]
 

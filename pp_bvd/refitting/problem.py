@@ -180,7 +180,7 @@ class Problem:
         strategies = {rv: "support_point" if rv in flat else "prior" for rv in self.graph.free_RVs}
         try:
             draws = self._starts(strategies, count)
-        except (NotImplementedError, ValueError):
+        except NotImplementedError, ValueError:
             draws, flat = [self.initial] * count, self.free
         rng = np.random.default_rng(0)
         noisy = (

@@ -6,8 +6,8 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from pp_bvd.io.traces import TraceLike, as_native
 from pp_bvd.model.kinds import UserModel, enclosing_model
 from pp_bvd.refitting.options import Options
 from pp_bvd.sources.request import NewData, Truth
@@ -32,7 +32,7 @@ def refit(
     store: str | os.PathLike[str] | None = None,
     progressbar: bool = True,
     compile_kwargs: Mapping[str, object] | None = None,
-) -> TraceLike:
+) -> xr.DataTree:
     """Refit a model on many data sets, without changing it.
 
     Parameters
@@ -77,7 +77,7 @@ def refit(
 
     Returns
     -------
-    DataTree or InferenceData
+    DataTree
         The kind of trace that ``pm.sample`` returns. Its ``posterior`` holds the modes as the draws
         of one chain, or each posterior as a chain.
         Its ``refits`` group records the rows that each saw, and NUTS's diagnostics.
@@ -118,4 +118,4 @@ def refit(
     from pp_bvd.refitting.traces import refit_to_trace
 
     view = ModelView(enclosing_model() if model is None else model, compile_kwargs)
-    return as_native(Job([Problem(view)], options).run(refit_to_trace))
+    return Job([Problem(view)], options).run(refit_to_trace)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from pp_bvd.refitting.fitters import Fits, Fitter
 from pp_bvd.refitting.map_fitter import MapFitter
 from pp_bvd.refitting.options import Options
 from pp_bvd.refitting.problem import Problem
-
-T = TypeVar("T")
 
 # A row's variance over m members is short by 1/m. These counts leave each row over 34 of them.
 _MAP_COUNT, _NUTS_COUNTS = 200, {"bootstrap": 100, "halves": 72, "simulated": 50}
@@ -48,7 +46,7 @@ class Job:
     # What is left out as a whole, if the options do not say it.
     units: Units | None = None
 
-    def run(self, work: Callable[["Run"], T]) -> T:
+    def run[T](self, work: Callable[[Run], T]) -> T:
         """By modes where those are known to be sound and can be found, and otherwise by NUTS."""
         options = self.options
         _check_potentials(self.problems, options)
@@ -123,7 +121,7 @@ class Run:
         first = self.design.take(np.zeros(1, int)) if self.job.options.replaces_data else {}
         data = [{**each.own_data(), **first} for each in densities]
         if self.fit == "map":
-            return list(map(MapFitter, densities, data))
+            return list(map(MapFitter, densities, data, strict=True))
         from pp_bvd.refitting.nuts_fitter import NutsFitter
 
         return NutsFitter.for_all(densities, data, self._sampling, self.seed)

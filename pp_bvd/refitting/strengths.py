@@ -182,7 +182,7 @@ def default_strengths(fitter: Fitter) -> list[float]:
     return sorted({0.0, *(float(f"{each:.3g}") for each in strengths)})
 
 
-def _way(decades: Array, fits: Sequence["_Fit"]) -> Array:
+def _way(decades: Array, fits: Sequence[_Fit]) -> Array:
     """How far along each fit is, by log strength and by the root of the training loss given up."""
     # The root puts many strengths where the fit first gives way, which is where the best lies.
     given_up = np.sqrt(np.maximum.accumulate([each.loss - fits[0].loss for each in fits]))
@@ -196,7 +196,7 @@ class _Fit:
     sharpness: Array
     loss: float
 
-    def share(self, origin: Array | float, reference: "_Fit") -> float:
+    def share(self, origin: Array | float, reference: _Fit) -> float:
         """How far this fit is from ``origin``, as a share of the reference fit's size.
 
         A small coefficient of a wide predictor matters too, so both plain and weighted sizes count.

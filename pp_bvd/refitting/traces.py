@@ -64,7 +64,6 @@ def as_trace(
     else:
         theta, coords = fits.theta, {"chain": fits.refits, "draw": np.arange(fits.theta.shape[2])}
     record = design.record.assign_coords(refit=np.arange(design.count))
-    # An InferenceData drops a group that has no variable.
     diagnostics = {"failed": np.zeros(design.count, "i1")} | fits.diagnostics
     record = record.assign({name: ("refit", x) for name, x in diagnostics.items()}).assign_attrs(
         format_version=REFITS_VERSION,

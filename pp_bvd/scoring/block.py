@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -16,9 +15,6 @@ from pp_bvd.integrate.members import Members
 from pp_bvd.labels.rows import RowError
 from pp_bvd.scoring.estimate import Estimate
 from pp_bvd.weights.weighting import Weighting
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Contents(Generic[T]):
+class Contents[T]:
     """What a block is made of, as readers or as their values. What a call lacks is empty."""
 
     params: Sequence[T] = ()
@@ -46,7 +42,7 @@ class Contents(Generic[T]):
     stored: T | None = None
     points: T | None = None
 
-    def map(self, fn: Callable[[T], U]) -> "Contents[U]":
+    def map[U](self, fn: Callable[[T], U]) -> Contents[U]:
         lists = (self.params, self.truth, self.weighting, self.extra)
         y, stored, points = (
             None if x is None else fn(x) for x in (self.y, self.stored, self.points)

@@ -21,7 +21,7 @@ class Estimate:
     @classmethod
     def mean(
         cls, values: Factored, weights: Array, n_rows: int, sampling_variance: Array | float = 0.0
-    ) -> "Estimate":
+    ) -> Estimate:
         """The weighted mean over members."""
         mean, n_members = values.average(weights), weights.shape[-1]
         if len(weights) == 1 and not np.ptp(weights):
@@ -32,7 +32,7 @@ class Estimate:
         return cls(np.broadcast_to(mean[:, 0, 0], n_rows), influence, noise)
 
     @classmethod
-    def join(cls, parts: Sequence["Estimate"]) -> "Estimate":
+    def join(cls, parts: Sequence[Estimate]) -> Estimate:
         return cls(
             np.concatenate([each.pointwise for each in parts]),
             np.sum([each.influence for each in parts], 0),
@@ -43,11 +43,11 @@ class Estimate:
     def total(self) -> float:
         return float(self.pointwise.sum())
 
-    def with_values(self, values: Array) -> "Estimate":
+    def with_values(self, values: Array) -> Estimate:
         """Where a term has a formula of its own. ``values`` are (rows, 1, 1), or flat."""
         return replace(self, pointwise=np.broadcast_to(np.ravel(values), self.pointwise.shape))
 
-    def __sub__(self, part: "Estimate") -> "Estimate":
+    def __sub__(self, part: Estimate) -> Estimate:
         """What is left of an infinite term is infinite."""
         with np.errstate(invalid="ignore"):
             rest = np.where(
@@ -62,7 +62,7 @@ class Estimate:
 
 
 def standard_error(values: Array, clusters: Array | None = None) -> float:
-    """Of the sum of ``values``, as ArviZ 1 has it. Rows of one cluster count as one draw."""
+    """Of the sum of ``values``, as ArviZ has it. Rows of one cluster count as one draw."""
     if not np.isfinite(values).all() or len(values) < 2:
         return np.nan
     residuals = values - values.mean()

@@ -35,7 +35,7 @@ class Split:
         *,
         bias_plus_noise: Array | None = None,
         noise: Array | None = None,
-    ) -> "Split":
+    ) -> Split:
         """``bias_plus_noise`` is the error less the variance, unless a formula gives it."""
         if error is None:
             return cls({"variance": variance})
@@ -51,7 +51,7 @@ class Split:
         return cls(terms)
 
     @classmethod
-    def join(cls, parts: Sequence["Split"]) -> "Split":
+    def join(cls, parts: Sequence[Split]) -> Split:
         terms = {
             name: Estimate.join([each.terms[name] for each in parts]) for name in parts[0].terms
         }

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import methodcaller
-from typing import Generic, TypeVar
 
 import numpy as np
 
-from pp_bvd.arrays import Array, Params
+from pp_bvd.arrays import Array, Params, elementary
 from pp_bvd.arrays.readers import Reader
 from pp_bvd.families.family import FOR_FORMULAS, BlockSize
 from pp_bvd.families.likelihood import Likelihood
@@ -18,8 +17,6 @@ from pp_bvd.scoring.block import Block, Contents, Context, NotANumberError
 from pp_bvd.sources.ensemble import Distributions, Ensemble, Points
 from pp_bvd.weights.weighting import OutOfBag, Uniform, Weighting, weighting_of
 from pp_bvd.workers import Workers, fast_arithmetic, progress, run_tasks, stop_if_abandoned
-
-T = TypeVar("T")
 
 _SLAB_CELLS = 2**21
 _LAZY_SLAB_CELLS = 2**23
@@ -51,7 +48,7 @@ class Plan:
         workers: Workers,
         truth: Likelihood | None = None,
         on_new_rows: bool = False,
-    ) -> "Plan":
+    ) -> Plan:
         """For a call's ``evaluate``. Rows that no fold tests are left out."""
         weighting, record = weighting_of(evaluate, ensemble, on_new_rows), ensemble.record
         if record and record.has_folds and isinstance(weighting, OutOfBag):
@@ -73,7 +70,7 @@ class Plan:
     ) -> Columns:
         return self.run(work, join_columns, rows=rows, size=size, extra=extra)
 
-    def run(
+    def run[T](
         self,
         work: Callable[[Block], T],
         join: Callable[[Sequence[T]], T],
@@ -107,7 +104,8 @@ class Plan:
         size = size or (ours.family.block if ours else FOR_FORMULAS)
         block_rows, slab_rows = _sizes(size, context.n_members, ours.width if ours else 1, readers)
         fitted, true = (each.parameters if each else _as_given for each in (ours, self.truth))
-        job = _Job(work, join, context, fitted, true, block_rows)
+        is_large = len(rows) * context.n_members >= size.compiled_from
+        job = _Job(work, join, context, fitted, true, block_rows, is_large)
         slabs = np.split(rows, range(slab_rows, len(rows), slab_rows))
         tasks = ((slab, readers.map(methodcaller("part", slab))) for slab in slabs)
         results = run_tasks(job, tasks, len(slabs), self.workers.executor)
@@ -157,7 +155,7 @@ def _sizes(
 
 
 @dataclass(frozen=True)
-class _Job(Generic[T]):
+class _Job[T]:
     """All that a worker needs, except the rows."""
 
     work: Callable[[Block], T]
@@ -166,6 +164,7 @@ class _Job(Generic[T]):
     parameters: Callable[..., Params]
     true_parameters: Callable[..., Params]
     block_rows: int
+    is_large: bool
 
     def __call__(self, slab: Array, readers: Contents[Reader]) -> T:
         readers, parts = readers.map(methodcaller("loaded")), []
@@ -173,7 +172,7 @@ class _Job(Generic[T]):
             stop_if_abandoned()
             some = slice(first, first + self.block_rows)
             try:
-                with fast_arithmetic():
+                with fast_arithmetic(), elementary.compiled(self.is_large):
                     parts.append(self.work(self._block(slab[some], readers, some)))
             except IntegrationError as error:
                 raise RowError(_unintegrable(error.masses), slab[some][error.rows]) from None

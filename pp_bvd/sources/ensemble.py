@@ -38,7 +38,7 @@ class Observations:
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))
 
-    def predicted_by(self, predictions: "Predictions") -> "Ensemble":
+    def predicted_by(self, predictions: Predictions) -> Ensemble:
         own = {each.name: getattr(self, each.name) for each in fields(Observations)}
         return Ensemble(**own, predictions=predictions)
 
@@ -66,7 +66,7 @@ class LogLikelihoods:
     """Nothing is known of the members but the stored log-likelihood."""
 
 
-Predictions = Distributions | Points | LogLikelihoods
+type Predictions = Distributions | Points | LogLikelihoods
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Ensemble(Observations):
     # The posterior that the members are draws of, or the record of refits. None for bare arrays.
     origin: xr.Dataset | Record | None = None
 
-    def on_rows(self, positions: Array) -> "Ensemble":
+    def on_rows(self, positions: Array) -> Ensemble:
         """The same members on some rows, in this order."""
         if in_order(positions, self.rows.count):
             return self

@@ -30,8 +30,8 @@ _DRAWS_AS_EVIDENCE, _ROWS_AS_EVIDENCE = 100, 24
 
 
 def from_bambi(tree: xr.DataTree, view: ModelView, draws: Draws, request: Request) -> Ensemble:
-    model = view.bambi
-    term = bambi_models.response_term(model)
+    model: UserModel = view.bambi
+    term = model.response_term
     if term.is_weighted:
         raise ValueError(
             f"{term.name!r} scales each row's log density, so that it no longer integrates to one. "
@@ -131,7 +131,7 @@ def _on_new_rows(
     """Bambi predicts the response's parameters, and builds its distribution from them."""
     from bambi.backend.terms import ResponseTerm
 
-    term = bambi_models.response_term(model)
+    term = model.response_term
     frame, has_targets, notes = _complete_rows(model, term, pd.DataFrame(request.new_data))
     labels, count = frame.index.to_flat_index(), len(frame)
     # Bambi squeezes its arrays, which would take the only row's axis away.
@@ -186,8 +186,7 @@ def _predicted(
         flat[name] = xr.DataArray(
             values, {d: array[d].values for d in own}, ("chain", "draw", *own)
         )
-    # Bambi takes the kind of trace that its generation of ArviZ makes.
-    trace = pm.to_inference_data(prior={"_": np.zeros(1)}, model=pm.Model())
+    trace = xr.DataTree()
     trace["posterior"] = xr.Dataset(flat, {"chain": [0], "draw": np.arange(draws.count)})
     integer = int(np.random.default_rng(seed).integers(2**31))
     with warnings.catch_warnings():

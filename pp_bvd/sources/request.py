@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from pp_bvd.model.view import ModelView
 
 # Values for `pm.Data`, or a frame of them.
-NewData: TypeAlias = Mapping[str, object] | pd.DataFrame
+type NewData = Mapping[str, object] | pd.DataFrame
 # Values of a model's free variables, or a PyMC model that has none.
-Truth = Mapping[str, object] | UserModel
+type Truth = Mapping[str, object] | UserModel
 # PyMC's name for a family, its class, or a function that builds a distribution.
-FamilySpec = str | type | Callable[..., object]
+type FamilySpec = str | type | Callable[..., object]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -14,8 +13,6 @@ from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.rows import Rows
 
 _LARGE_CHUNK = 2**19
-
-Labelled = TypeVar("Labelled", xr.DataArray, xr.Variable)
 
 
 class Stored(Reader):
@@ -88,7 +85,7 @@ class Stored(Reader):
         return whole
 
 
-def loaded(array: Labelled) -> Labelled:
+def loaded[Labelled: (xr.DataArray, xr.Variable)](array: Labelled) -> Labelled:
     """The array in memory. A file may open well, and prove damaged only when it is read."""
     try:
         return array.compute()

@@ -2,14 +2,11 @@
 
 import time
 from collections.abc import Generator, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _QUIET_SECONDS = 1.0
 
 
-def progress(results: Iterable[T], count: int, description: str, enabled: bool) -> Generator[T]:
+def progress[T](results: Iterable[T], count: int, description: str, enabled: bool) -> Generator[T]:
     """Pass results through, with a bar on standard error once the run proves long."""
     results, start = iter(results), time.monotonic()
     for done, result in enumerate(results, 1):

@@ -10,16 +10,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 
 from pp_bvd.workers.arithmetic import keep_heap, one_blas_thread
 
-T = TypeVar("T")
-
 # Beyond this, threads that run NumPy mostly wait for the interpreter lock.
-_THREADS = min(os.cpu_count() or 1, 4)
+_THREADS = min(os.process_cpu_count() or 1, 4)
 _thread = threading.local()
 
 
@@ -31,7 +29,7 @@ class Workers:
     progressbar: bool = False
 
 
-def run_tasks(
+def run_tasks[T](
     job: Callable[..., T],
     tasks: Iterable[tuple[object, ...]],
     count: int,
@@ -94,7 +92,7 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
-def _followed(future: Future[T], keep: Callable[[T], None]) -> tuple[Future[T], Future[T]]:
+def _followed[T](future: Future[T], keep: Callable[[T], None]) -> tuple[Future[T], Future[T]]:
     """The future, and another that ends once its result has been kept."""
     kept: Future[T] = Future()
 

@@ -11,7 +11,6 @@ import warnings
 import numpy as np
 import pandas as pd
 import posteriors as fits
-from helpers import native
 from scipy import special, stats
 
 import pp_bvd as bvd
@@ -163,7 +162,7 @@ def timing(rng, count):
         logs = stats.norm.logpdf(y, a[..., None] + b @ x.T, sigma[..., None])
         tree["log_likelihood"] = fits.trace_of({"y": logs})["posterior"].to_dataset()
         start = time.process_time()
-        arviz.loo(native(tree))
+        arviz.loo(tree)
         if n > 100:  # The first round pays for the imports.
             yield (
                 f"{n:,} rows",

@@ -15,10 +15,6 @@ def first(family, peer):
     model, trace, _ = regression(family, 50, log_likelihood=False)
     if not peer:
         return [seconds(lambda: bvd.decompose(trace, model=model))]
-    if pm.__version__.startswith("5"):
-        import arviz
-
-        trace = arviz.InferenceData.from_datatree(trace)
     return [seconds(lambda: pm.compute_log_likelihood(trace, model=model, progressbar=False))]
 
 

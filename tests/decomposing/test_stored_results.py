@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import native, normal_variance, regression, with_log_likelihood
+from helpers import normal_variance, regression, with_log_likelihood
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -25,9 +25,6 @@ def fitted():
 
 
 def saved(trace, path):
-    if not isinstance(trace, xr.DataTree) and path.suffix == ".zarr":
-        # ArviZ 0.23 cannot write with Zarr 3.
-        trace = trace.to_datatree()
     getattr(trace, "to_zarr" if path.suffix == ".zarr" else "to_netcdf")(str(path))
     return path
 
@@ -50,7 +47,7 @@ OPTIONS = {
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])
 @pytest.mark.parametrize("case", OPTIONS)
 def test_a_result_survives_a_file(fitted, case, suffix, tmp_path):
-    model, trace = fitted[0], native(fitted[1].copy())
+    model, trace = fitted[0], fitted[1].copy()
     bvd.decompose(trace, model=model, kind="squared", extend_inferencedata=True)
     result = bvd.decompose(trace, **{"model": model} | OPTIONS[case], extend_inferencedata=True)
     assert_same(result, bvd.Decomposition.from_trace(trace))

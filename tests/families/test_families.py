@@ -118,7 +118,7 @@ LARGE_LITERALS = [
 
 
 @pytest.mark.parametrize("entry", LARGE_LITERALS)
-def test_a_large_literal_which_pymc_5_holds_in_single_precision(entry):
+def test_a_large_literal(entry):
     (trace, e, s), model = members(20, 0.1, X), entry.model(X)
     expected = [pool(entry, each, s)[0] for each in e]
     np.testing.assert_allclose(variances(with_log_likelihood(trace, model), model), expected, 1e-6)

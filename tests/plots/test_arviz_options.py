@@ -28,15 +28,6 @@ def table():
     return bvd.compare({name: name for name in ["centered_eight", "non_centered_eight"]})
 
 
-@pytest.fixture(scope="module")
-def combine_plots(trace):
-    try:
-        azp.combine_plots(trace, [(azp.plot_dist, {})], var_names=["mu"], backend="none")
-    except TypeError:
-        pytest.skip("With this xarray, arviz-plots 0.8 cannot combine even its own plots.")
-    return azp.combine_plots
-
-
 def shapes(collection, function, panel=0):
     return [x for x in collection.viz["plot"].values[panel] if x["function"] == function]
 
@@ -118,9 +109,9 @@ def test_a_collection_of_the_users_own(trace):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_combine_plots(combine_plots, trace, backend, tmp_path):
+def test_combine_plots(trace, backend, tmp_path):
     plots = [(bvd.plot_decomposition, {"by": "coast"}), (bvd.plot_pointwise, {"x": "school"})]
-    combined = combine_plots(
+    combined = azp.combine_plots(
         trace,
         [*plots, (bvd.plot_pointwise, {}), (bvd.plot_decomposition, {})],
         group="bias_variance",
@@ -137,13 +128,13 @@ def test_combine_plots(combine_plots, trace, backend, tmp_path):
         np.testing.assert_allclose(heights, trace["bias_variance"]["variance"])
 
 
-def test_combine_plots_with_arvizs_own(combine_plots, trace):
+def test_combine_plots_with_arvizs_own(trace):
     plots = [(azp.plot_dist, {}), (bvd.plot_pointwise, {}), (bvd.plot_pool, {"x": "school"})]
-    combined = combine_plots(trace, plots, var_names=["mu"], backend="matplotlib")
+    combined = azp.combine_plots(trace, plots, var_names=["mu"], backend="matplotlib")
     titles = [each.get_title() for each in combined.viz["plot"]["mu"].values[1:]]
     assert titles == ["Observations of obs, in-sample", "The average model of obs"]
     with pytest.raises(ValueError, match="room for 1"):
-        combine_plots(trace, [(bvd.plot_decomposition, {})], var_names=["mu"], backend="none")
+        azp.combine_plots(trace, [(bvd.plot_decomposition, {})], var_names=["mu"], backend="none")
 
 
 @pytest.mark.parametrize(

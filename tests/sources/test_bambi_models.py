@@ -43,7 +43,7 @@ PRIORS["sigma"] = bmb.Prior("HalfNormal", sigma=1)
 def fit(model, monkeypatch, **kwargs):
     """``model.fit()``, with made-up draws of the graph's variables in place of a sampler's."""
     import pymc as pm
-    from helpers import native, trace_of
+    from helpers import trace_of
 
     def sample(*_, **options):
         graph, rng = model.backend.model, np.random.default_rng(0)
@@ -61,7 +61,7 @@ def fit(model, monkeypatch, **kwargs):
         dims = {name: list(each) for name, each in graph.named_vars_to_dims.items()}
         coords = {name: list(each) for name, each in graph.coords.items()}
         observed = {rv.name: graph.rvs_to_values[rv].data for rv in graph.observed_RVs}
-        return native(trace_of(draws, dims, coords, observed_data=observed))
+        return trace_of(draws, dims, coords, observed_data=observed)
 
     monkeypatch.setattr(pm, "sample", sample)
     return model.fit(inference_method="pymc", **kwargs)

@@ -7,7 +7,7 @@ import pymc.dims as pmd
 import pytensor
 import pytest
 import xarray as xr
-from helpers import native, normal_variance, regression, trace_of, with_log_likelihood
+from helpers import normal_variance, regression, trace_of, with_log_likelihood
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -33,7 +33,7 @@ def changed(tree, change, *groups):
 def test_error_is_pymcs_mean_log_loss_and_variance_is_heskes_formula(fitted):
     model, trace, mu, sigma = fitted
     with model:
-        result = bvd.decompose(native(trace))
+        result = bvd.decompose(trace)
     assert_allclose(result.pointwise["variance"], normal_variance(mu, sigma), rtol=1e-9)
     assert_allclose(result.pointwise["error"], -trace["log_likelihood/y"].mean(["chain", "draw"]))
     assert list(result.pointwise["row"]) == list(model.coords["row"])
@@ -286,7 +286,7 @@ def test_outcomes_with_two_dims_and_any_labels(labels, tmp_path):
         "observed_data": {"y": (("row", "side"), y)},
         "log_likelihood": {"y": (("chain", "draw", "row", "side"), logs)},
     }
-    trace = native(xr.DataTree.from_dict({k: xr.Dataset(v, rows) for k, v in groups.items()}))
+    trace = xr.DataTree.from_dict({k: xr.Dataset(v, rows) for k, v in groups.items()})
     assert bvd.decompose(
         trace,
         family="Normal",

@@ -36,7 +36,7 @@ class Folds(Weighted):
         self.tested = tested
 
     @classmethod
-    def labelled(cls, units: Units, fold_of: Array) -> "Folds":
+    def labelled(cls, units: Units, fold_of: Array) -> Folds:
         """From each unit's fold. A unit of fold -1 is in every fit."""
         return cls(units, fold_of == np.arange(fold_of.max() + 1)[:, None])
 

@@ -73,7 +73,7 @@ class Supplied(Design):
         for refits in self.batches():
             try:
                 score(refits)
-            except (IndexError, ValueError):
+            except IndexError, ValueError:
                 for k in refits:
                     try:
                         score(np.array([k]))

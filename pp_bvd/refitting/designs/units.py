@@ -28,7 +28,7 @@ class Units:
         paired: bool | None = None,
         groups: object = None,
         block_length: int | None = None,
-    ) -> "Units":
+    ) -> Units:
         sets = row_sets(view, paired)
         lengths = list({k: view.outcomes[name].n_rows for name, k in sets.items()}.values())
         if groups is None and block_length is None:

@@ -69,7 +69,7 @@ class Curvature:
         self.hessian = hessian
         self._scaled: Any = hessian * (1 / self.scale) * (1 / self.scale.T)
 
-    def without(self, which: Array) -> "Curvature":
+    def without(self, which: Array) -> Curvature:
         """With these coordinates cut off from the others, at unit curvature."""
         kept = sparse.diags_array(1.0 * ~which)
         return type(self)(kept @ self.hessian @ kept + sparse.diags_array(1.0 * which))

@@ -44,7 +44,7 @@ class _State:
     slope: Any = None
     remaining: Any = None
 
-    def keep(self, which: Array) -> "_State":
+    def keep(self, which: Array) -> _State:
         return _State(*(getattr(self, each.name).take(which, -1) for each in fields(self)))
 
 

@@ -13,7 +13,7 @@ from pp_bvd.arrays import Array
 from pp_bvd.refitting.objective import Layout
 
 # Half the change in the gradient across each column of steps.
-Change = Callable[[Array], Array]
+type Change = Callable[[Array], Array]
 
 MOST_DENSE = 5000
 _MANY_GROUPS = 200

@@ -115,7 +115,7 @@ class Evidence:
                 wrong = disagreement(
                     family.logp(params, y), stored, family, params, y, self.rounding
                 )
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             return False
         return not wrong.any()
 

@@ -28,7 +28,7 @@ class Fit:
     # For a free scale: the log-likelihood at the outcome itself.
     peak: Array
 
-    def improve(self, lines: Array, other: "Fit") -> None:
+    def improve(self, lines: Array, other: Fit) -> None:
         better = other.misfit < self.misfit[lines]
         for name, kept in vars(self).items():
             kept[lines[better]] = getattr(other, name)[better]
