@@ -56,3 +56,8 @@ def several_names(var_name: object) -> list[str | None]:
     if not names:
         raise ValueError("`var_name` is empty. Name at least one outcome.")
     return [one_name(each) for each in names]
+
+
+def repeatable(random_seed: int | np.random.Generator | None) -> int | np.random.Generator:
+    """An analysis of one trace gives the same numbers each time, also without a seed."""
+    return 0 if random_seed is None else random_seed

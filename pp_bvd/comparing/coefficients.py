@@ -11,10 +11,11 @@ from scipy import special
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
 from pp_bvd.decomposing.parameters import errors_of
-from pp_bvd.held_out.jackknife import Jackknife
+from pp_bvd.held_out.spread import Spread
 from pp_bvd.integrate.tabulate import wrapped
 from pp_bvd.labels.alignment import is_counting
-from pp_bvd.labels.parameters import CIRCULAR, parameter_names, unwrapped
+from pp_bvd.labels.draws import Draws
+from pp_bvd.labels.parameters import CIRCULAR, entries_of, parameter_names, unwrapped
 from pp_bvd.labels.tables import true_values
 from pp_bvd.refitting.density import Density
 
@@ -36,17 +37,19 @@ class Coefficients:
         density: Density,
         fit: xr.Dataset | None,
         refits: xr.Dataset | None,
-        jackknife: Jackknife | None,
+        spread: Spread | None,
     ) -> Coefficients:
         """Without a ``fit`` to the model's own rows, the estimate is the refits' mean."""
         if fit is None:
             assert refits is not None
             return cls(density, refits.mean("refit", keep_attrs=True), refits, {})
-        fit, spread = unwrapped(fit, ["chain", "draw"]), {}
-        for name, x in fit.data_vars.items() if jackknife else ():
-            assert jackknife
-            spread[name] = jackknife.standard_deviations(x.values.reshape(jackknife.n_draws, -1).T)
-        return cls(density, fit.reduce(np.mean, ["chain", "draw"], keep_attrs=True), refits, spread)
+        fit, sds = unwrapped(fit, ["chain", "draw"]), {}
+        draws = Draws.of(fit, ["chain", "draw"])
+        for name, x in fit.data_vars.items() if spread else ():
+            assert spread
+            tables = (spread.of(str(name), *each) for each in entries_of(x, draws))
+            sds[name] = np.concatenate([each["refit_sd"] for each in tables])
+        return cls(density, fit.reduce(np.mean, ["chain", "draw"], keep_attrs=True), refits, sds)
 
     @property
     def names(self) -> list[str]:

@@ -2,20 +2,21 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 
-from pp_bvd.arguments import listed, several_names, warn
+from pp_bvd.arguments import listed, repeatable, several_names, warn
 from pp_bvd.arrays import Array
 from pp_bvd.comparing.entries import Entry, Scoring
 from pp_bvd.comparing.table import Comparison, ranked, verdict
 from pp_bvd.held_out.loss import Loss
 from pp_bvd.io.report import SCORED_ON
-from pp_bvd.io.traces import TraceLike, as_tree
+from pp_bvd.io.traces import TraceLike, opened
+from pp_bvd.labels.alignment import same_values
 from pp_bvd.labels.draws import SampleDims
 from pp_bvd.model.kinds import UserModel
 from pp_bvd.refitting.errors import RoughError
@@ -94,29 +95,45 @@ def compare(
         family=family,
         params=params,
         sample_dims=sample_dims,
-        seed=0 if random_seed is None else random_seed,
+        seed=repeatable(random_seed),
         compile_kwargs=compile_kwargs,
     )
+    models, workers = labelled_plainly(models), Workers(executor, progressbar)
+    with ExitStack() as files:
+        entries = _entries(compare_dict, models, several_names(var_name), request, files)
+        _refuse_mixed({name: each.method for name, each in entries.items()})
+        if new_data is None or not next(iter(entries.values())).has_own_data:
+            entries = _in_one_order(entries)
+        scoring, losses = Scoring.of(entries, groups, new_data, truth, workers), {}
+        for name, entry in entries.items():
+            with naming(name):
+                losses[name] = _loss(entry, scoring)
+    return _described(losses)
+
+
+def _entries(
+    traces: Mapping[Hashable, TraceLike],
+    models: Mapping[Hashable, UserModel],
+    var_names: Sequence[str | None],
+    request: Request,
+    files: ExitStack,
+) -> dict[Hashable, Entry]:
+    """``request`` has the family and the parameters of those that have no model."""
+    traces = labelled_plainly(traces)
+    is_named = request.family is not None or request.params is not None
+    if is_named and all(models.get(name) is not None for name in traces):
+        raise ValueError("Every entry has a model, so `family` and `params` are of no use.")
     entries, views = {}, {}
-    for name, data in labelled_plainly(compare_dict).items():
+    for name, data in traces.items():
         with naming(name):
-            tree, model = as_tree(data), labelled_plainly(models).get(name)
+            tree, model = files.enter_context(opened(data)), models.get(name)
             if id(model) not in views:
-                views[id(model)] = view_of(
-                    tree, model, family if model is None else None, compile_kwargs
-                )
+                family = request.family if model is None else None
+                views[id(model)] = view_of(tree, model, family, request.compile_kwargs)
             view = views[id(model)]
             own = replace(request, view=view, family=None, params=None) if view else request
-            entries[name] = Entry.of(tree, own, several_names(var_name))
-    _refuse_mixed({name: each.method for name, each in entries.items()})
-    if new_data is None or not next(iter(entries.values())).has_own_data:
-        entries = _in_one_order(entries)
-    scoring = Scoring.of(entries, groups, new_data, truth, Workers(executor, progressbar))
-    losses = {}
-    for name, entry in entries.items():
-        with naming(name):
-            losses[name] = _loss(entry, scoring)
-    return _described(losses)
+            entries[name] = Entry.of(tree, own, var_names)
+    return entries
 
 
 def _loss(entry: Entry, scoring: Scoring) -> Loss:
@@ -213,5 +230,5 @@ def _order(first: Ensemble, other: Ensemble) -> Array | None:
             where = mine.locate(theirs.grid, theirs.grid.dims)
             at = np.broadcast_arrays(*(where[dim] for dim in theirs.grid.dims), mine.cells)[:-1]
             order = pd.Index(theirs.cells).get_indexer(np.ravel_multi_index(at, theirs.grid.shape))
-    same = (order >= 0).all() and np.allclose(first.outcomes(), other.outcomes()[order], 1e-5, 0)
+    same = (order >= 0).all() and same_values(first.outcomes(), other.outcomes()[order])
     return order if same else None

@@ -63,7 +63,8 @@ def compare_priors(
             "`candidates` must be a dict such as {'ridge': {'beta': pm.Normal.dist(0, 1)}}."
         )
     checked = Options.of(n, options)
-    from pp_bvd.comparing.candidates import TestedOn, compare_candidates
+    from pp_bvd.comparing.candidates import compare_candidates
+    from pp_bvd.comparing.scorer import TestedOn
 
     model = enclosing_model() if model is None else model
     return compare_candidates(
@@ -124,8 +125,8 @@ def shrinkage_path(
     array([1.  , 0.5 , 0.25])
     """
     checked = Options.of(n, options)
-    from pp_bvd.comparing.candidates import TestedOn
     from pp_bvd.comparing.paths import follow_path
+    from pp_bvd.comparing.scorer import TestedOn
 
     names = [variables] if isinstance(variables, str) or hasattr(variables, "owner") else variables
     model = enclosing_model() if model is None else model

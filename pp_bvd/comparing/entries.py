@@ -151,7 +151,8 @@ def _scored_alike(
 ) -> bool:
     assert other
     if first.dataset.attrs["digest"] == other.dataset.attrs["digest"]:
-        return True
+        # Folds that are fitted to the same rows may still test different ones.
+        return np.array_equal(first.dataset.get("tested", 0), other.dataset.get("tested", 0))
     if first.in_bag is None:
         if truth is not None or new_data is not None or first.truth is None or other.truth is None:
             return True

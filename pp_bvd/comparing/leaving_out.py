@@ -11,10 +11,10 @@ import xarray as xr
 from pp_bvd.arrays import Array
 from pp_bvd.comparing.entries import Entry, Scoring
 from pp_bvd.held_out.exact import Refitter
-from pp_bvd.held_out.jackknife import Jackknife
 from pp_bvd.held_out.loss import Loss
 from pp_bvd.held_out.modes import Mode
 from pp_bvd.held_out.refits import on_folds
+from pp_bvd.held_out.spread import Spread
 from pp_bvd.held_out.units import by_ensemble
 from pp_bvd.labels.tables import codes_of
 from pp_bvd.refitting.designs.folds import leave_one_out
@@ -39,7 +39,7 @@ class LeftOut:
     loss: Loss
     fit: xr.Dataset
     # For a posterior, how its means would move over data sets.
-    jackknife: Jackknife | None = None
+    spread: Spread | None = None
 
 
 def left_out(
@@ -86,10 +86,8 @@ def _of_posterior(
             "groups", np.concatenate([units.of_rows(each) for each in entry.ensembles])
         )
     refitter = Refitter(view, workers, fitter=fitter, strength=strength)
-    loss, jackknife = entry.posterior(groups, refitter).left_out(
-        workers, entry.on_new_rows(new_data)
-    )
-    return LeftOut(replace(loss, notes=[*loss.notes, *fits.notes]), draws, jackknife)
+    loss, spread = entry.posterior(groups, refitter).left_out(workers, entry.on_new_rows(new_data))
+    return LeftOut(replace(loss, notes=[*loss.notes, *fits.notes]), draws, spread)
 
 
 def of_refits(entry: Entry, scoring: Scoring) -> Loss:

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
 
 from pp_bvd.arguments import listed, warn
-from pp_bvd.comparing.candidates import Candidate, Scorer, TestedOn, by_training_loss, job_for
 from pp_bvd.comparing.prior_comparison import PriorComparison
+from pp_bvd.comparing.scorer import Candidate, Scorer, TestedOn, by_training_loss, job_for
 from pp_bvd.model import structure
 from pp_bvd.model.kinds import UserModel
 from pp_bvd.model.variables import shape_of
@@ -30,7 +30,7 @@ def follow_path(
     options: Options,
 ) -> PriorComparison:
     view = ModelView(model, options.compile_kwargs)
-    problem = Problem(view, scaled=variables)
+    problem = Problem(view, scaled=[_scale_of_effects(view, each) for each in variables])
     test.check(problem, options)
     names, scale = (
         [rv.name for rv in problem.scaled],
@@ -53,7 +53,7 @@ def follow_path(
         )
         notes = []
         if errors:
-            reason, left_out = str(errors[0]).split(". ")[0], sorted(set(settings) - set(scored))
+            reason, left_out = errors[0].cause, sorted(set(settings) - set(scored))
             start = (
                 f"starts at {min(scored):g}, above {'0' if settings[0] == 0 else 'what was asked'}"
             )
@@ -62,7 +62,7 @@ def follow_path(
                 if scale is None
                 else f"The values {listed(left_out)} give"
             )
-            notes.append(f"{what} no MLE or mode. {reason}.")
+            notes.append(f"{what} no MLE or mode. {reason}")
             if asked:
                 warn(notes[0])
         order = sorted(scored) if scale is None else by_training_loss(scored)
@@ -82,17 +82,19 @@ def follow_path(
 
 
 def _along(
-    scorer: Scorer, settings: list[float], tolerant: bool
+    scorer: Scorer, settings: list[float], are_strengths: bool
 ) -> tuple[dict[float, Candidate], list[FitError]]:
-    """Each setting that has fits, up to the first that has none, and why the others have none."""
+    """Each setting that has fits, and why the others have none. Strengths come strongest first."""
     (fitter,), feasible, errors = scorer.run.fitters, [], []
     for setting in settings:
         try:
             fitter.reference(setting)
         except FitError as error:
             errors.append((setting, error))
-            break
-        feasible.append(setting)
+            if are_strengths:
+                break  # A weaker prior cannot do better.
+        else:
+            feasible.append(setting)
     scored: dict[float, Candidate] = {}
     if feasible:
         scorer.claim(feasible)
@@ -106,11 +108,21 @@ def _along(
                 scored[setting] = found
     for setting, failure in errors:
         # A prior weaker than the model's own may well leave the mode in doubt.
-        if isinstance(failure, RoughError) and (not scored or not tolerant or setting >= 1):
+        if isinstance(failure, RoughError) and (not scored or not are_strengths or setting >= 1):
             raise failure
     if not scored:
         raise ValueError(f"No setting has a fit, not even {settings[0]:g}. {errors[0][1]}")
     return scored, [failure for _, failure in errors]
+
+
+def _scale_of_effects(view: ModelView, variable: str | Variable) -> str | Variable:
+    """Non-centred effects, such as Bambi's ``1|site``, are a Deterministic of their scale."""
+    name = getattr(variable, "name", variable)
+    if name not in [each.name for each in view.graph.deterministics]:
+        return variable
+    problem = Problem(view)
+    scales = [each for each in problem.learned_scales if name in _effects_of(problem, each)]
+    return scales[0] if len(scales) == 1 else variable
 
 
 def _effects_of(problem: Problem, scale: Variable) -> list[str]:

@@ -12,7 +12,7 @@ import xarray as xr
 from pp_bvd.comparing.table import ranking
 from pp_bvd.io.portable import storable
 from pp_bvd.io.report import SCORED_ON, Report, number
-from pp_bvd.io.traces import TraceLike, as_tree, check_version, group
+from pp_bvd.io.traces import TraceLike, check_version, group, opened
 
 GROUP = "prior_comparison"
 FORMAT_VERSION = 1
@@ -100,7 +100,8 @@ class PriorComparison:
         ----------
         tree : DataTree or path
         """
-        tree = as_tree(tree)
+        with opened(tree) as lazy:
+            tree = lazy.compute() if GROUP in lazy.children else lazy
         attrs = group(tree, GROUP).attrs
         if not attrs:
             raise ValueError(f"This tree has no `{GROUP}` group. Make one with `to_datatree`.")

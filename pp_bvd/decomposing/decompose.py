@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from pp_bvd.arguments import one_name, one_of, warn
+from pp_bvd.arguments import one_name, one_of, repeatable, warn
 from pp_bvd.arrays import Array
 from pp_bvd.decomposing.decomposition import GROUP, TERMS, Decomposition
 from pp_bvd.decomposing.left_out import leave_out
 from pp_bvd.families.likelihood import Likelihood
 from pp_bvd.held_out.exact import Refitter
 from pp_bvd.held_out.units import groups_of
-from pp_bvd.io.traces import TraceLike, as_tree
+from pp_bvd.io.traces import TraceLike, opened
 from pp_bvd.labels.draws import SampleDims
 from pp_bvd.labels.tables import codes_of
 from pp_bvd.model.kinds import UserModel
@@ -35,9 +35,9 @@ if TYPE_CHECKING:
 
 def decompose(
     data: TraceLike,
+    model: UserModel = None,
     *,
     var_name: str | None = None,
-    model: UserModel = None,
     family: FamilySpec | None = None,
     params: Mapping[str, object] | None = None,
     evaluate: str | None = None,
@@ -58,11 +58,11 @@ def decompose(
     ----------
     data : DataTree or path
         Posterior draws, the result of `refit`, or that of `from_predictions`.
-    var_name : str, optional
-        The outcome, if there are several.
     model : pymc.Model or bambi.Model, optional
         The model that made the draws; the enclosing ``with model:`` counts. It is not changed.
         Without a model or ``params``, the likelihood is read from the trace alone.
+    var_name : str, optional
+        The outcome, if there are several.
     family : str or callable, optional
         PyMC's name for the likelihood, or a function from ``params`` to a PyMC ``.dist()``.
     params : dict, optional
@@ -112,47 +112,48 @@ def decompose(
     kind = one_of("kind", kind, SPLITS)
     if kind == "reverse_kl" and truth is None:
         raise ValueError('kind="reverse_kl" compares distributions, so it needs `truth=`.')
-    tree = as_tree(data)
-    if extend_inferencedata and tree is not data:
-        raise ValueError(
-            "`extend_inferencedata` adds a group to a whole trace that is open. Open it first, and "
-            "pass all of its groups."
+    with opened(data) as tree:
+        if extend_inferencedata and tree is not data:
+            raise ValueError(
+                "`extend_inferencedata` adds a group to a whole trace that is open. Open it "
+                "first, and pass all of its groups."
+            )
+        request = Request(
+            var_name=one_name(var_name),
+            view=view_of(tree, model, family, compile_kwargs),
+            family=family,
+            params=params,
+            new_data=new_data,
+            sample_dims=sample_dims,
+            seed=repeatable(random_seed),
+            compile_kwargs=compile_kwargs,
+            with_mean=kind == "squared",
+            stored_is_enough=kind == "linear" and truth is None,
+            joint=truth is not None or has_own_data(tree),
         )
-    request = Request(
-        var_name=one_name(var_name),
-        view=view_of(tree, model, family, compile_kwargs),
-        family=family,
-        params=params,
-        new_data=new_data,
-        sample_dims=sample_dims,
-        seed=0 if random_seed is None else random_seed,
-        compile_kwargs=compile_kwargs,
-        with_mean=kind == "squared",
-        stored_is_enough=kind == "linear" and truth is None,
-        joint=truth is not None or has_own_data(tree),
-    )
-    ensemble, true = _with_truth(load_ensemble(tree, request), request, truth, evaluate)
-    _check_kind(kind, ensemble, true)
-    plan = Plan.of(ensemble, evaluate, Workers(executor, progressbar), true, new_data is not None)
-    codes = groups_of(groups, [plan.ensemble], None if new_data is not None else request.view)
-    if plan.weighting.name == "loo":
-        refitter = Refitter(request.view, plan.workers, request.seed) if request.view else None
-        plan, split = leave_out(plan, kind, codes, refitter)
-    else:
-        split = split_loss(plan, kind)
-    result = _labelled(split, plan, kind, _clusters(plan, codes))
-    if request.view and new_data is None:
-        result = _with_indices(result, plan.ensemble, request.view)
-    if count := count_high_k(result):
-        warn(
-            f"Pareto k is above {result.good_k:.2f} for {count} observation(s) of "
-            f"{result.var_name!r}, "
-            "whose leave-one-out terms are unreliable."
-            + (" With `model=`, they are refit." if request.view is None else "")
+        ensemble, true = _with_truth(load_ensemble(tree, request), request, truth, evaluate)
+        _check_kind(kind, ensemble, true)
+        plan = Plan.of(
+            ensemble, evaluate, Workers(executor, progressbar), true, new_data is not None
         )
-    if extend_inferencedata:
-        tree[GROUP] = result.to_dataset()
-    return result
+        codes = groups_of(groups, [plan.ensemble], None if new_data is not None else request.view)
+        if plan.weighting.name == "loo":
+            refitter = Refitter(request.view, plan.workers, request.seed) if request.view else None
+            plan, split = leave_out(plan, kind, codes, refitter)
+        else:
+            split = split_loss(plan, kind)
+        result = _labelled(split, plan, kind, _clusters(plan, codes))
+        if request.view and new_data is None:
+            result = _with_indices(result, plan.ensemble, request.view)
+        if count := count_high_k(result):
+            warn(
+                f"Pareto k is above {result.good_k:.2f} for {count} observation(s) of "
+                f"{result.var_name!r}, whose leave-one-out terms are unreliable."
+                + (" With `model=`, they are refit." if request.view is None else "")
+            )
+        if extend_inferencedata:
+            tree[GROUP] = result.to_dataset()
+        return result
 
 
 def _with_truth(

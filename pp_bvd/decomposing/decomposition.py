@@ -12,7 +12,7 @@ import xarray as xr
 from pp_bvd.held_out.units import labels_of
 from pp_bvd.io.portable import storable
 from pp_bvd.io.report import EVALUATIONS, LOSSES, UNITS, Report, number
-from pp_bvd.io.traces import TraceLike, as_tree, check_version, group
+from pp_bvd.io.traces import TraceLike, check_version, group, opened
 from pp_bvd.labels.rows import Rows
 from pp_bvd.labels.tables import codes_of
 from pp_bvd.weights.psis import good_k
@@ -182,7 +182,8 @@ class Decomposition:
         ----------
         trace : DataTree or path
         """
-        stored = group(as_tree(trace), GROUP)
+        with opened(trace) as tree:
+            stored = group(tree, GROUP).compute()
         if not stored.attrs:
             raise ValueError(
                 f"The trace has no `{GROUP}` group. Add it with "
@@ -190,7 +191,7 @@ class Decomposition:
             )
         attrs = stored.attrs
         check_version(attrs.get("format_version"), FORMAT_VERSION, f"This `{GROUP}` group")
-        pointwise = stored.compute().copy(deep=True).drop_attrs().drop_encoding()
+        pointwise = stored.copy(deep=True).drop_attrs().drop_encoding()
         se, mcse, notes = (json.loads(attrs[name]) for name in ("se", "mcse", "notes"))
         named = {name: np.asarray(attrs[name]).item() for name in _STORED}
         # Version 1 says it only in words.

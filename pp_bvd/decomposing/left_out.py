@@ -7,7 +7,7 @@ import numpy as np
 from pp_bvd.arrays import Array
 from pp_bvd.arrays.readers import Held
 from pp_bvd.held_out.exact import Refitter
-from pp_bvd.held_out.units import predictive_loss, sum_by_group, units_of
+from pp_bvd.held_out.units import chunks_of, predictive_loss, sum_by_group, units_of
 from pp_bvd.scoring.kinds import Split
 from pp_bvd.scoring.plan import Plan
 from pp_bvd.scoring.split import split_loss
@@ -22,13 +22,10 @@ def leave_out(
     ensemble, joint = plan.ensemble, None
     assert isinstance(plan.weighting, LeaveOneOut)
     if groups is not None:
-        logp = sum_by_group([ensemble], groups, plan.workers)
-        with np.errstate(all="ignore"):
-            weights, pareto_k = smoothed_weights(logp, plan.weighting.r_eff)
-            joint = predictive_loss(logp, weights).pointwise
+        weights, pareto_k, joint = _by_group(plan, groups, plan.weighting.r_eff)
         readers = (Held(each, (groups,)) for each in (weights, pareto_k[:, None]))
         plan = replace(plan, weighting=LeaveGroupOut(*readers))
-        ensemble = ensemble.noting(f"Each of {len(logp):,} groups is left out as a whole.")
+        ensemble = ensemble.noting(f"Each of {len(joint):,} groups is left out as a whole.")
     split, units = split_loss(plan, kind), units_of([ensemble], groups)
     values = {name: np.array(each.pointwise) for name, each in split.terms.items()}
     extras, by_unit = (
@@ -58,3 +55,16 @@ def leave_out(
         values["variance"] -= extra
     terms = {name: each.with_values(values[name]) for name, each in split.terms.items()}
     return replace(plan, ensemble=ensemble), Split(terms, extras)
+
+
+@np.errstate(all="ignore")
+def _by_group(plan: Plan, groups: Array, r_eff: float) -> tuple[Array, Array, Array]:
+    """The weights that leave out each group, its Pareto k, and its joint loss."""
+    values = sum_by_group([plan.ensemble], groups, plan.workers)
+    pareto_k, losses = np.empty((2, len(values)))
+    for some in chunks_of(values):
+        weights, pareto_k[some] = smoothed_weights(values[some], r_eff)
+        losses[some] = predictive_loss(values[some], weights).pointwise
+        # They take the place of the log-likelihood, which halves the memory.
+        values[some] = weights
+    return values, pareto_k, losses

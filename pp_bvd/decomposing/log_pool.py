@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pp_bvd.arguments import one_name
+from pp_bvd.arguments import one_name, repeatable, warn
 from pp_bvd.arrays import Array, rows_first
 from pp_bvd.arrays.averages import of_rows
 from pp_bvd.arrays.readers import Held
@@ -19,7 +19,7 @@ from pp_bvd.families.family import FOR_INTEGRALS, Family
 from pp_bvd.families.sampled import Sampled
 from pp_bvd.integrate.tabulate import Tabulated
 from pp_bvd.io.report import EVALUATIONS
-from pp_bvd.io.traces import TraceLike, as_tree
+from pp_bvd.io.traces import TraceLike, opened
 from pp_bvd.labels.alignment import positions
 from pp_bvd.labels.draws import SampleDims
 from pp_bvd.labels.tables import Table
@@ -29,14 +29,15 @@ from pp_bvd.scoring.plan import Plan
 from pp_bvd.sources.ensemble import Distributions
 from pp_bvd.sources.load import load_ensemble, view_of
 from pp_bvd.sources.request import FamilySpec, NewData, Request
+from pp_bvd.weights.psis import good_k
 from pp_bvd.workers import Workers
 
 
 def log_pool(
     data: TraceLike,
+    model: UserModel = None,
     *,
     var_name: str | None = None,
-    model: UserModel = None,
     family: FamilySpec | None = None,
     params: Mapping[str, object] | None = None,
     evaluate: str | None = None,
@@ -62,31 +63,31 @@ def log_pool(
     >>> bvd.log_pool(trace).mean().values
     array([0.6])
     """
-    tree = as_tree(data)
-    request = Request(
-        var_name=one_name(var_name),
-        view=view_of(tree, model, family, compile_kwargs),
-        family=family,
-        params=params,
-        new_data=new_data,
-        sample_dims=sample_dims,
-        seed=0 if random_seed is None else random_seed,
-        compile_kwargs=compile_kwargs,
-    )
-    ensemble = load_ensemble(tree, request)
-    if not isinstance(ensemble.predictions, Distributions):
-        raise ValueError(
-            "Point predictions have no density to pool. Give `from_predictions` a family."
+    with opened(data) as tree:
+        request = Request(
+            var_name=one_name(var_name),
+            view=view_of(tree, model, family, compile_kwargs),
+            family=family,
+            params=params,
+            new_data=new_data,
+            sample_dims=sample_dims,
+            seed=repeatable(random_seed),
+            compile_kwargs=compile_kwargs,
         )
-    if ensemble.predictions.mirrored:
-        raise ValueError(
-            "The trace fixes each mean only up to a reflection about the outcome. That leaves the "
-            "variance alone, but not the pool. Pass `model=`, or `family` and `params`, or add a "
-            "`posterior_predictive` group."
+        ensemble = load_ensemble(tree, request)
+        if not isinstance(ensemble.predictions, Distributions):
+            raise ValueError(
+                "Point predictions have no density to pool. Give `from_predictions` a family."
+            )
+        if ensemble.predictions.mirrored:
+            raise ValueError(
+                "The trace fixes each mean only up to a reflection about the outcome. That leaves "
+                "the variance alone, but not the pool. Pass `model=`, or `family` and `params`, or "
+                "add a `posterior_predictive` group."
+            )
+        return LogPool(
+            Plan.of(ensemble, evaluate, Workers(executor, progressbar), None, new_data is not None)
         )
-    return LogPool(
-        Plan.of(ensemble, evaluate, Workers(executor, progressbar), None, new_data is not None)
-    )
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,12 @@ class LogPool:
         # -log Z, by the rows' positions.
         self.variances: Array = found.pop("variance")
         self._log_scale = np.where(np.isinf(self.variances), np.nan, self.variances)
-        closed = found.pop("closed").all()
+        closed, pareto_k = found.pop("closed").all(), found.pop("pareto_k")
+        if pareto_k.any() and (bad := pareto_k > good_k(plan.ensemble.draws.count)).any():
+            warn(
+                f"Pareto k is too high for {self.rows.names(np.flatnonzero(bad))}, whose "
+                "leave-one-out pools are unreliable. `decompose` with `model=` refits such rows."
+            )
         self._centre = (
             [np.moveaxis(x, 0, -1)[..., None, None] for x in found.values()] if closed else None
         )

@@ -9,11 +9,11 @@ import xarray as xr
 from pp_bvd.arguments import listed, warn
 from pp_bvd.arrays import Array
 from pp_bvd.integrate.tabulate import wrapped
-from pp_bvd.io.traces import TraceLike, as_tree, group
+from pp_bvd.io.traces import TraceLike, group, opened
 from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.parameters import CIRCULAR, parameter_names, unwrapped
 from pp_bvd.labels.tables import true_values
-from pp_bvd.sources.record import Record
+from pp_bvd.sources.record import REFITS_GROUP, Record
 
 
 def decompose_parameters(
@@ -47,7 +47,8 @@ def decompose_parameters(
         mean  bias  variance  mse
     mu   1.0  -1.0       0.1  1.1
     """
-    tree = as_tree(refits)
+    with opened(refits) as lazy:
+        tree = lazy.compute() if REFITS_GROUP in lazy.children else lazy
     posterior = group(tree, "posterior")
     record = Record.of(tree, Draws.of(posterior, ("chain", "draw")))
     if record is None:

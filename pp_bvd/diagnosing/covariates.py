@@ -47,11 +47,14 @@ class Covariate:
             return cls(name, days.to_numpy(float), "date")
         if kind.startswith("timedelta"):
             return cls(name, (series / pd.Timedelta(days=1)).to_numpy(float), "number")
-        if not are_labels and kind in ("integer", "floating", "mixed-integer-float", "decimal"):
+        is_number = kind in ("integer", "floating", "mixed-integer-float", "decimal")
+        if is_number and not are_labels:
             numbers = pd.to_numeric(series).to_numpy(float, na_value=np.nan)
             return cls(name, np.where(np.isfinite(numbers), numbers, np.nan), "number")
-        codes, labels = pd.factorize(series.map(str).where(series.notna()), sort=True)
-        return cls(name, np.where(codes < 0, np.nan, codes), "label", list(labels))
+        # Numbers sort as numbers, so that site 10 follows site 9.
+        keys = series if is_number else series.map(str).where(series.notna())
+        codes, labels = pd.factorize(keys, sort=True)
+        return cls(name, np.where(codes < 0, np.nan, codes), "label", list(map(str, labels)))
 
     def bases(self) -> Iterator[tuple[Array, bool]]:
         """Ever more flexible sets of columns, and whether each has one for each level."""
@@ -64,11 +67,19 @@ class Covariate:
         for columns in _smooth(x, distinct) if ordered else ():
             yield _with_gaps(columns, known), False
         # Whole numbers may be codes. Levels that are too rare to tell anything stay together.
-        common = np.argsort(-counts, stable=True)[:_MOST_LEVELS]
-        common = common[counts[common] >= _FEWEST_IN_LEVEL]
+        common = _common(counts)
         coded = len(distinct) > 3 and not (distinct % 1).any() and 2 * counts[common].sum() > len(x)
         if common.size and (coded or not ordered):
             yield _with_gaps(codes[:, None] == common[: len(distinct) - 1], known), True
+
+    def common_levels(self) -> Array:
+        distinct, counts = np.unique(self.values[~np.isnan(self.values)], return_counts=True)
+        return distinct[_common(counts)]
+
+
+def _common(counts: Array) -> Array:
+    common = np.argsort(-counts, stable=True)[:_MOST_LEVELS]
+    return common[counts[common] >= _FEWEST_IN_LEVEL]
 
 
 def _smooth(x: Array, distinct: Array) -> Iterator[Array]:

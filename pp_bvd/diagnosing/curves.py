@@ -2,14 +2,16 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from pp_bvd.arrays import Array, spread_evenly
-from pp_bvd.diagnosing.correction import SHIFT, Correction, Corrector, uncorrected
+from pp_bvd.diagnosing.correction import SCALE, SHIFT, Correction, Corrector, uncorrected
 from pp_bvd.diagnosing.misfit import Misfit
+from pp_bvd.diagnosing.structure import Past, Slopes
 
 COLUMNS = ["misfit", "part", "x", "y", "se", "label"]
 _BINS, _POINTS = 16, 80
+_CLEAR_DIP = 1.5
 
 
 def along_covariate(misfit: Misfit, fit: Correction, corrector: Corrector) -> pd.DataFrame:
@@ -17,9 +19,15 @@ def along_covariate(misfit: Misfit, fit: Correction, corrector: Corrector) -> pd
     covariate, (effect,) = misfit.covariate, misfit.effects
     assert covariate
     weight = corrector.information(fit, effect.moves)
-    rows = pd.DataFrame({"x": covariate.values, "y": fit.values_of(effect), "weight": weight})
-    rows = rows.assign(total=rows["y"] * weight + fit.slopes[effect.moves]).dropna()
-    line = rows.groupby("x", as_index=False)["y"].first()
+    fitted = fit.values_of(effect)
+    # Several lags have no one axis but their sum. A level's slope is its shift over a factor.
+    x = fitted if isinstance(covariate, Past) else covariate.values
+    factor = covariate.factor if isinstance(covariate, Slopes) else 1.0
+    rows = pd.DataFrame({"x": x, "fit": fitted * weight * factor, "weight": weight * factor**2})
+    rows = rows.assign(total=rows["fit"] + fit.slopes[effect.moves] * factor).dropna()
+    rows = rows[rows["weight"] > 0]
+    line = rows.groupby("x", as_index=False).sum()
+    line = pd.DataFrame({"x": line["x"], "y": line["fit"] / line["weight"]})
     if misfit.by_level or len(line) <= _BINS:
         bins = rows["x"].where(rows["x"].isin(rows["x"].value_counts().index[: 2 * _BINS]))
     else:
@@ -59,8 +67,10 @@ def pattern_of(misfit: Misfit, fit: Correction, points: Array) -> str:
     """One word for how it is wrong."""
     if misfit.covariate is None:
         return _pattern_of_scores(misfit.aspect, fit, points)
+    if isinstance(misfit.covariate, Past):
+        return "follows"
     if misfit.by_level:
-        return "differs"
+        return "varies" if isinstance(misfit.covariate, Slopes) else "differs"
     known = ~np.isnan(misfit.covariate.values)
     x, values = misfit.covariate.values[known], fit.values_of(misfit.effects[0])[known]
     straight = np.corrcoef(x, values)[0, 1]
@@ -72,9 +82,22 @@ def _pattern_of_scores(aspect: str, fit: Correction, points: Array) -> str:
         return "rises" if fit.parameters[SHIFT].mean() > 0 else "falls"
     if aspect == "spread" or points.std() > 1.5:
         return "wide" if points.std() > 1 else "narrow"
+    if _has_two_modes((points - fit.parameters[SHIFT]) * np.exp(-fit.parameters[SCALE])):
+        return "clustered"
     far_left, left, middle, right, far_right = uncorrected(
         np.array([-2.5, -1, 0, 1, 2.5]), np.median(fit.parameters, 1)
     )
     if abs(np.log((far_right - middle) / (middle - far_left))) > 0.4:
         return "skewed"
     return "heavy" if far_right - far_left > 2.5 * (right - left) else "light"
+
+
+def _has_two_modes(points: Array) -> bool:
+    """Whether a density estimate dips clearly between two peaks that each hold many points."""
+    low, high = np.quantile(points, [0.02, 0.98])
+    grid, width = np.linspace(low, high, 100), 0.7 * points.std() * len(points) ** -0.2
+    near = stats.norm.pdf(grid[:, None], points, width).sum(1) * width * 2 * np.sqrt(np.pi)
+    # On this scale a kernel estimate is like a count, so its root has a constant error of a half.
+    roots = np.sqrt(near)
+    peaks = np.minimum(np.maximum.accumulate(roots), np.maximum.accumulate(roots[::-1])[::-1])
+    return bool((peaks - roots).max() > _CLEAR_DIP)

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from pp_bvd.arguments import one_name
+from pp_bvd.arguments import one_name, repeatable
 from pp_bvd.comparing.entries import Entry
 from pp_bvd.diagnosing.covariates import Column, Covariates, given_columns, trace_columns
 from pp_bvd.diagnosing.diagnosis import Diagnosis
 from pp_bvd.diagnosing.findings import findings_of
 from pp_bvd.diagnosing.parameters import Parameters, count_parameters
+from pp_bvd.diagnosing.parts import Parts
 from pp_bvd.diagnosing.spectrum import FEWEST_DRAWS, too_few_draws
-from pp_bvd.diagnosing.split import Split
 from pp_bvd.held_out.exact import Refitter
 from pp_bvd.held_out.units import groups_of
-from pp_bvd.io.traces import TraceLike, as_tree
+from pp_bvd.io.traces import TraceLike, opened
 from pp_bvd.labels.draws import SampleDims
 from pp_bvd.model.kinds import UserModel
 from pp_bvd.sources.ensemble import Ensemble
@@ -79,35 +79,36 @@ def diagnose(
     >>> round(diagnosis.loss)
     31
     """
-    tree, workers = as_tree(data), Workers(executor, progressbar)
-    view = view_of(tree, model, family, compile_kwargs)
-    request = Request(
-        view=view,
-        family=family,
-        params=params,
-        sample_dims=sample_dims,
-        seed=0 if random_seed is None else random_seed,
-        compile_kwargs=compile_kwargs,
-    )
-    entry, unread = _entry(tree, request, one_name(var_name))
-    (ensemble,) = entry.ensembles
-    if not ensemble.rows.grid.ndim:
-        leave_one_out_of(ensemble)  # It says why one joint observation cannot be held out.
-    most = count_parameters(ensemble, [x.name for x in view.graph.free_RVs] if view else [])
-    if ensemble.draws.count < FEWEST_DRAWS:
-        raise too_few_draws(ensemble.draws.count, min(most, ensemble.rows.count))
-    columns = _columns(covariates, tree, ensemble, view)
-    codes = groups_of(groups, entry.ensembles, view)
-    posterior = entry.posterior(codes, Refitter(view, workers, request.seed) if view else None)
-    split = Split(posterior, view, workers, np.random.default_rng(request.seed))
-    if unread:
-        split.without_family(unread)
-    else:
-        split.estimate(most, columns)
-    parameters = Parameters.of(tree, ensemble, split.jackknife, view.angles if view else ())
-    result = split.result(parameters)
-    found = findings_of(result, parameters.faults, split.in_conflict, parameters.too_narrow)
-    return replace(result, findings=found)
+    workers = Workers(executor, progressbar)
+    with opened(data) as tree:
+        view = view_of(tree, model, family, compile_kwargs)
+        request = Request(
+            view=view,
+            family=family,
+            params=params,
+            sample_dims=sample_dims,
+            seed=repeatable(random_seed),
+            compile_kwargs=compile_kwargs,
+        )
+        entry, unread = _entry(tree, request, one_name(var_name))
+        (ensemble,) = entry.ensembles
+        if not ensemble.rows.grid.ndim:
+            leave_one_out_of(ensemble)  # It says why one joint observation cannot be held out.
+        most = count_parameters(ensemble, [x.name for x in view.graph.free_RVs] if view else [])
+        if ensemble.draws.count < FEWEST_DRAWS:
+            raise too_few_draws(ensemble.draws.count, min(most, ensemble.rows.count))
+        columns = _columns(covariates, tree, ensemble, view)
+        codes = groups_of(groups, entry.ensembles, view)
+        posterior = entry.posterior(codes, Refitter(view, workers, request.seed) if view else None)
+        if unread:
+            parts = Parts.without_family(posterior, workers, unread)
+        else:
+            rng = np.random.default_rng(request.seed)
+            parts = Parts.of(posterior, view, columns, most, workers, rng)
+        parameters = Parameters.of(tree, ensemble, parts.spread, view.angles if view else ())
+        result = parts.result(parameters)
+        found = findings_of(result, parameters.faults, parts.in_conflict, parameters.too_narrow)
+        return replace(result, findings=found)
 
 
 def _entry(tree: xr.DataTree, request: Request, var_name: str | None) -> tuple[Entry, str]:
@@ -131,10 +132,13 @@ def _entry(tree: xr.DataTree, request: Request, var_name: str | None) -> tuple[E
 def _columns(
     covariates: Covariates | None, tree: xr.DataTree, ensemble: Ensemble, view: "ModelView | None"
 ) -> list[Column]:
-    columns = given_columns(covariates, ensemble, view)
-    columns += trace_columns(tree, ensemble, with_data=view is None)
+    given = given_columns(covariates, ensemble, view)
+    own = list(trace_columns(tree, ensemble, with_data=view is None))
     if view is not None:
         from pp_bvd.diagnosing.model_data import model_columns
 
-        columns += model_columns(view, ensemble)
-    return columns
+        own += model_columns(view, ensemble)
+    # A column of the user's may share its name with other data, which must not be lost.
+    names = {name for name, _, _ in given}
+    namesakes = {x[0]: (f"{x[0]} in the model", *x[1:]) for x in reversed(own) if x[0] in names}
+    return [*given, *namesakes.values(), *(x for x in own if x[0] not in names)]

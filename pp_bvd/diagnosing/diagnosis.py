@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -17,7 +16,7 @@ from pp_bvd.diagnosing.findings import Finding, nats
 from pp_bvd.diagnosing.form import MISFIT_COLUMNS, misfit_table
 from pp_bvd.diagnosing.prior import Directions
 from pp_bvd.io.report import SCORED_ON, Report, number
-from pp_bvd.io.traces import check_version
+from pp_bvd.io.traces import TraceLike, check_version, opened
 
 GROUP, FORMAT_VERSION = "diagnosis", 1
 PARTS = ("loss", "variance", "prior_bias", "form_bias", "remainder")
@@ -131,20 +130,17 @@ class Diagnosis:
         return xr.DataTree.from_dict({GROUP: xr.Dataset(attrs=attrs), **groups})
 
     @classmethod
-    def from_datatree(cls, tree: xr.DataTree | str | os.PathLike[str]) -> Self:
+    def from_datatree(cls, tree: TraceLike) -> Self:
         """Read back what `to_datatree` made.
 
         Parameters
         ----------
         tree : DataTree or path
         """
-        if isinstance(tree, str | os.PathLike):
-            with xr.open_datatree(
-                tree, engine="zarr" if os.path.isdir(tree) else "h5netcdf"
-            ) as own:
-                return cls.from_datatree(own.load())
-        if not isinstance(tree, xr.DataTree) or GROUP not in tree.children:
-            raise ValueError(f"This has no `{GROUP}` group. Pass what `to_datatree` returned.")
+        with opened(tree) as lazy:
+            if GROUP not in lazy.children:
+                raise ValueError(f"This has no `{GROUP}` group. Pass what `to_datatree` returned.")
+            tree = lazy.compute()
         stored = tree.children[GROUP]
         attrs = stored.attrs
         check_version(attrs.get("format_version"), FORMAT_VERSION, "This diagnosis")

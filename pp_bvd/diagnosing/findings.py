@@ -21,6 +21,9 @@ _ALONG = {
     ("mean", "falls"): "The mean is too high where {along} is high ({nats}). Add it as a "
     "predictor, or let its effect curve.",
     ("mean", "differs"): "The mean differs by {along} ({nats}). Give each level an effect.",
+    ("mean", "varies"): "The slope of {along} varies ({nats}). Give each level a slope.",
+    ("mean", "follows"): "The errors follow those of {along} ({nats}). Add a lag, or "
+    "autoregressive errors. Until then, intervals and `refit_sd` cannot be trusted.",
     ("spread", "bends"): "The spread changes along {along} ({nats}). Let the scale depend on it.",
     ("spread", "rises"): "The spread grows along {along} ({nats}). Let the scale depend on it.",
     ("spread", "falls"): "The spread shrinks along {along} ({nats}). Let the scale depend on it.",
@@ -35,6 +38,8 @@ _OVERALL = {
     "learn its scale.",
     "skewed": "The shape is wrong: outcomes are skewed against the predictions ({nats}). Try a "
     "skewed family, or transform the outcome.",
+    "clustered": "The shape is wrong: outcomes fall in separate clusters ({nats}). Look for a "
+    "missing grouping, or try a mixture.",
     "heavy": "The shape is wrong: the tails are heavier than predicted ({nats}). Try a family "
     "with heavy tails, such as Student's t.",
     "light": "The shape is wrong: the tails are lighter than predicted ({nats}). Look for a "
@@ -112,8 +117,8 @@ def _of_variance(result: "Diagnosis") -> Iterator[Finding]:
         term, gain = _leader(result, "variance"), result.directions.gain_from_rows(2)
         text = (
             f"The fit follows noise ({nats(result.variance)} of variance"
-            f"{f', most in {term}' * bool(term)}). Try a tighter or a hierarchical prior. Twice "
-            f"the rows, in the same design and groups, would gain {nats(gain)}."
+            f"{f', most in {term}' * bool(term)}). Try a tighter prior, or pool what is not "
+            f"pooled. Twice the rows, in the same design and groups, would gain {nats(gain)}."
         )
         yield Finding(text, "variance", gain)
 

@@ -8,10 +8,11 @@ import pandas as pd
 
 from pp_bvd.arrays import Array
 from pp_bvd.diagnosing import curves
-from pp_bvd.diagnosing.correction import SCALE, SHIFT, Effect
+from pp_bvd.diagnosing.correction import SCALE, SHIFT, Corrector, Effect
 from pp_bvd.diagnosing.covariates import Column, usable
 from pp_bvd.diagnosing.misfit import Search, whitened
 from pp_bvd.diagnosing.scores import Scores, leave_one_out_scores
+from pp_bvd.diagnosing.structure import structures
 from pp_bvd.scoring.plan import Plan
 from pp_bvd.sources.ensemble import Distributions
 
@@ -40,6 +41,7 @@ def form_of(
     pull: Array | None,
     leverage: float,
     groups: Array | None,
+    is_series: bool,
     rng: np.random.Generator,
 ) -> Form:
     """``pull`` has columns of weights on the draws. The first undoes a prior that is too tight."""
@@ -64,16 +66,20 @@ def form_of(
         scores, aspects, moves = Scores(*ends), ["spread", "shape"], None
     # Which rows are censored is part of the outcome.
     covariates = usable(columns, [y, scores.is_point])
-    search = Search(scores, covariates, leverage, groups, aspects)
+    points = scores.randomised(rng)
+    corrector = Corrector(scores)
+    # The slope of a row's gain in the shift is its mean score, also within an interval.
+    beyond = structures(covariates, corrector.nothing.slopes[SHIFT], y, is_series)
+    search = Search(corrector, covariates, leverage, groups, aspects, beyond)
     found = search.run([] if moves is None else _undoing(moves, scores, aspects))
-    points, lines, drawn = scores.randomised(rng), [], []
+    lines, drawn = [], []
     for k, each in enumerate(found.misfits):
         along = each.covariate
         kind = "label" if each.by_level else along.kind if along else "quantile"
         pattern = curves.pattern_of(each, found.fit, points)
         lines.append((each.aspect, along and along.name, each.gain, pattern, kind))
         if along:
-            drawn.append(curves.along_covariate(each, found.fit, search.corrector).assign(misfit=k))
+            drawn.append(curves.along_covariate(each, found.fit, corrector).assign(misfit=k))
         else:
             drawn.append(curves.quantiles(points, found.fit).assign(misfit=k))
     shapes = pd.concat(drawn, ignore_index=True) if drawn else pd.DataFrame()

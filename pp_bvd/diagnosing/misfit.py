@@ -14,9 +14,11 @@ from scipy import stats
 from pp_bvd.arrays import Array
 from pp_bvd.diagnosing.correction import SCALE, SHIFT, SKEW, TAILS, Correction, Corrector, Effect
 from pp_bvd.diagnosing.covariates import Covariate
-from pp_bvd.diagnosing.scores import Scores
+from pp_bvd.diagnosing.structure import Past
 
 _FALSE_ALARMS, _LEAST_GAIN = 0.03, 2.0
+# Series and varying slopes each have this allowance, so that they cost the other tests no power.
+_STRUCTURE_ALARMS = 0.005
 # In nats: what each coefficient must gain when curves compete, and a trend that is none.
 _CHARGE, _NO_TREND = 1.5, 0.2
 _MOST_MISFITS, _FITTED = 8, 3
@@ -59,15 +61,17 @@ class Search:
 
     def __init__(
         self,
-        scores: Scores,
+        corrector: Corrector,
         covariates: Sequence[Covariate],
         leverage: float,
         groups: Array | None,
         aspects: Sequence[str],
+        structures: Sequence[Covariate] = (),
     ) -> None:
-        self.corrector, self._covariates = Corrector(scores), covariates
+        self._structures = structures
+        self.corrector, self._covariates = corrector, covariates
         self._leverage, self._groups, self._aspects = min(leverage, 0.9), groups, aspects
-        self._ones = np.ones((len(scores.low), 1))
+        self._ones = np.ones((corrector.n_rows, 1))
         self._n_tests = 2 + len(covariates) * len(_MOVES.keys() & set(aspects)) * 2
 
     def run(self, pull: Sequence[Effect]) -> Found:
@@ -125,7 +129,8 @@ class Search:
             yield Misfit("shape", None, [Effect(SKEW, self._ones), Effect(TAILS, self._ones)])
         for aspect in [each for each in _MOVES if each in self._aspects]:
             test = _ScoreTest(self.corrector, fit, _MOVES[aspect])
-            left = [each for each in self._covariates if (aspect, each) not in done]
+            every = (*self._covariates, *(self._structures if aspect == "mean" else ()))
+            left = [each for each in every if (aspect, each) not in done]
             worth = [max(test.worth(columns) for columns, _ in each.bases()) for each in left]
             for rank, k in enumerate(np.argsort(worth)[::-1][:_FITTED]):
                 bases = sorted(left[k].bases(), key=lambda basis: -test.worth(basis[0]))
@@ -143,8 +148,17 @@ class Search:
             # Heavy tails inflate a test of scales, by the ratio in White's (1982) sandwich.
             bread = self.corrector.curvature(after, SCALE).sum()
             statistic *= min(abs(bread) / np.square(after.slopes[SCALE]).sum(), 1)
-        chance = stats.chi2.sf(statistic / self._design_effect(misfit, before), misfit.size)
-        return bool(gain - misfit.size > _LEAST_GAIN and chance * self._n_tests < _FALSE_ALARMS)
+        statistic /= self._design_effect(misfit, before)
+        level, size, along = _FALSE_ALARMS / self._n_tests, misfit.size, misfit.covariate
+        if along in self._structures:
+            level = _STRUCTURE_ALARMS / sum(type(x) is type(along) for x in self._structures)
+        chance = stats.chi2.sf(statistic, size)
+        if isinstance(along, Past):
+            # A fit that leans on its neighbours makes their held-out scores oppose each other, by
+            # up to this much. And the number of lags is chosen too.
+            leaning = self._leverage / (1 - self._leverage)
+            chance = 2 * stats.ncx2.sf(statistic, size, len(self._ones) * size * leaning**2 + 1e-9)
+        return bool(gain - size > _LEAST_GAIN and chance < level)
 
     def _design_effect(self, misfit: Misfit, fit: Correction) -> float:
         """How far clusters inflate the test (Rao and Scott 1981)."""

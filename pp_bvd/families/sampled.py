@@ -10,6 +10,7 @@ from pp_bvd.arrays.factored import Factored
 from pp_bvd.arrays.special import gap
 from pp_bvd.families.family import FOR_INTEGRALS, BlockSize, Family, Pooled
 from pp_bvd.integrate.pool import IntegrationError
+from pp_bvd.workers import stop_if_abandoned
 
 _CHUNK_CELLS = 2**17
 _BUDGET_CELLS = 2**28
@@ -59,6 +60,7 @@ class Sampled(Family):
         y = self.outcomes(params)
         step = max(1, _CHUNK_CELLS // (n_members * y[..., 0, 0, 0].size))
         for start in range(0, y.shape[-2], step):
+            stop_if_abandoned()
             logp = self.logp(params, y[..., start : start + step, :])
             logp = np.broadcast_to(logp, (*logp.shape[:-1], n_members))
             yield logp, log_average(logp[..., self.proposers], uniform(len(self.proposers)))

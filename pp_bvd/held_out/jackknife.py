@@ -39,7 +39,7 @@ class Shifts:
     def of(cls, units: Array, logp: Array, smoothed: Array) -> Shifts:
         """``logp`` and the PSIS weights ``smoothed`` are (units, draws)."""
         weights = np.empty((len(units), 2, logp.shape[1]), np.float32)
-        for half in _halves(logp.shape[1]):
+        for half in halves_of(logp.shape[1]):
             own, shares, size = logp[:, half], smoothed[:, half], len(range(logp.shape[1])[half])
             np.subtract(own.mean(1, keepdims=True), own, weights[:, 0, half], casting="same_kind")
             weights[:, 0, half] /= size
@@ -82,13 +82,13 @@ class Jackknife:
         self.n_parts, _, self.n_draws = centred.shape
         self._parts = shifts.parts
         # In the second half d comes first, so that each half's c meets the other's d.
-        first, second = _halves(self.n_draws)
+        first, second = halves_of(self.n_draws)
         pieces = centred[:, :, first], centred[:, ::-1, second]
         self._matrices = [np.ascontiguousarray(x.reshape(2 * self.n_parts, -1).T) for x in pieces]
 
     def shifts(self, values: Array) -> Array:
         """Of centred quantities (quantities, draws), for `covariances`."""
-        narrow, halves = values.astype(np.float32, copy=False), _halves(self.n_draws)
+        narrow, halves = values.astype(np.float32, copy=False), halves_of(self.n_draws)
         return np.stack(
             [narrow[:, half] @ x for half, x in zip(halves, self._matrices, strict=True)]
         )
@@ -102,11 +102,12 @@ class Jackknife:
         )
         return np.asarray(products.reshape(-1, self.n_parts, 2).mean(2, dtype=float))
 
-    def standard_deviations(self, values: Array) -> Array:
-        """Over data sets, of the posterior means of some quantities (quantities, draws)."""
-        centred, spread = values - values.mean(1, keepdims=True), values.std(1, keepdims=True)
-        variances = self.covariances(self.shifts(centred / np.where(spread > 0, spread, 1))).sum(1)
-        return np.asarray(np.sqrt(np.maximum(variances, 0)) * spread[:, 0])
+    def squared_moves(self, shifts: Array) -> Array:
+        """Of d alone, which is the ordinary jackknife, as (quantities, parts)."""
+        return np.asarray(shifts[0, :, 1::2] * shifts[1, :, ::2], float)
+
+    def part_of(self, units: Array) -> Array:
+        return self._parts.searchsorted(units % MOST_PARTS)
 
     def variance(self, plan: Plan, groups: Array | None = None) -> Estimate:
         """Heskes' variance of the fit over data sets, on the plan's rows, by part of the data.
@@ -114,7 +115,7 @@ class Jackknife:
         A fit without a row's group has no estimate of that group's own effects. So with
         ``groups``, only the other groups count as moving the row's prediction.
         """
-        own = [] if groups is None else [Held.by_row(self._parts.searchsorted(groups % MOST_PARTS))]
+        own = [] if groups is None else [Held.by_row(self.part_of(groups))]
         by_part, by_draw = plan.run(self._of_block, added_up, extra=own)
         # Its Monte Carlo error is that of the posterior's spread, which enters twice.
         n_parameters = float(by_draw.mean())
@@ -142,6 +143,6 @@ def leverage_error(variance: float, n_rows: int) -> float:
     return variance * min(2 * variance / n_rows, 1)
 
 
-def _halves(count: int) -> tuple[slice, slice]:
+def halves_of(count: int) -> tuple[slice, slice]:
     """Draws lie chain after chain, so these share no chain if there are several."""
     return slice(count // 2), slice(count // 2, None)

@@ -70,14 +70,13 @@ class Mode:
             losses.append(found.pointwise)
             by_fold += found.influence[:count] - found.influence[count:]
             clusters.append(own)
-        each = units.name.split()[0].removesuffix("s")
         error = _LEVERAGE_ERROR * leverage_error(float(by_fold.sum()), sum(map(len, losses)))
         return Loss(
             loss=Estimate(np.concatenate(losses), np.zeros(1)),
             variance=Estimate(by_fold, np.zeros(1), error**2),
             is_jackknife=True,
             ensemble="MAP refits without one "
-            + (each if count == sum(units.sizes) else f"of {count} folds"),
+            + (units.singular if count == sum(units.sizes) else f"of {count} folds"),
             evaluate="new_data" if is_new else "refits",
             n_rows=sum(map(len, losses)),
             clusters=None if is_new else np.concatenate(clusters),

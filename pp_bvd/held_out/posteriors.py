@@ -8,10 +8,18 @@ import numpy as np
 
 from pp_bvd.arrays import Array
 from pp_bvd.families.family import FOR_FORMULAS
-from pp_bvd.held_out.exact import Refitter
+from pp_bvd.held_out.exact import Refit, Refitter
 from pp_bvd.held_out.jackknife import Jackknife, Shifts
 from pp_bvd.held_out.loss import Loss
-from pp_bvd.held_out.units import by_ensemble, predictive_loss, shared_lines, sum_by_group, units_of
+from pp_bvd.held_out.spread import Spread
+from pp_bvd.held_out.units import (
+    by_ensemble,
+    chunks_of,
+    predictive_loss,
+    shared_lines,
+    sum_by_group,
+    units_of,
+)
 from pp_bvd.scoring.block import Block
 from pp_bvd.scoring.estimate import Estimate
 from pp_bvd.scoring.plan import Plan
@@ -19,8 +27,6 @@ from pp_bvd.sources.ensemble import Ensemble
 from pp_bvd.weights.psis import good_k, smoothed_weights
 from pp_bvd.weights.weighting import leave_one_out_of
 from pp_bvd.workers import Workers, fast_arithmetic
-
-_CHUNK_CELLS = 2**19
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,8 @@ def reweighted(
     r_eff = leave_one_out_of(ensembles[0]).r_eff
     if groups is not None:
         logp = sum_by_group(ensembles, groups, workers)
-        chunks = np.array_split(np.arange(len(logp)), 1 + logp.size // _CHUNK_CELLS)
         with fast_arithmetic():
-            return Reweighted.join([Reweighted.of(x, logp[x], r_eff) for x in chunks if len(x)])
+            return Reweighted.join([Reweighted.of(x, logp[x], r_eff) for x in chunks_of(logp)])
     parts = []
     for ensemble in ensembles:
         work = partial(_of_rows, first_unit, r_eff)
@@ -83,7 +88,7 @@ class Posterior:
     # None if there is no model to refit.
     refitter: Refitter | None = None
 
-    def left_out(self, workers: Workers, tested: Sequence[Ensemble] = ()) -> tuple[Loss, Jackknife]:
+    def left_out(self, workers: Workers, tested: Sequence[Ensemble] = ()) -> tuple[Loss, Spread]:
         """If rows are ``tested`` that are new, the loss and the variance are on those."""
         first, found = self.ensembles[0], reweighted(self.ensembles, self.groups, workers)
         shifts = [found.shifts]
@@ -108,31 +113,31 @@ class Posterior:
             clusters=shared_lines(scored) if tested or self.groups is None else None,
             notes=first.notes,
         )
-        if tested:
-            losses = [
-                Plan(each, workers=workers).run(_on_new_rows, Estimate.join) for each in tested
-            ]
-            return replace(loss, loss=Estimate.join(losses), evaluate="new_data"), jackknife
-        return self._mended(loss, found, workers), jackknife
-
-    def _mended(self, loss: Loss, found: Reweighted, workers: Workers) -> Loss:
-        bad = found.pareto_k > good_k(self.ensembles[0].draws.count)
-        values, notes = found.loss.pointwise.copy(), list(loss.notes)
-        if bad.any() and self.refitter:
+        bad = found.pareto_k > good_k(first.draws.count)
+        refits: list[Refit] = []
+        if bad.any() and self.refitter and not tested:
             units = units_of(self.ensembles, self.groups)
             refits, note = self.refitter.without(self.ensembles, units, found.pareto_k)
-            for refit in refits:
-                values[refit.units], bad[refit.units] = refit.losses(), False
-            notes.append(note)
-        with np.errstate(invalid="ignore"):
-            doubt = 2 * float(np.nan_to_num(found.worst - values, nan=np.inf)[bad].sum())
-        return replace(
-            loss,
-            loss=loss.loss.with_values(values),
-            unreliable=int(bad.sum()),
-            doubt=doubt,
-            notes=notes,
-        )
+            loss = replace(loss, notes=[*loss.notes, note])
+        for refit in refits:
+            bad[refit.units] = False
+        spread = Spread(jackknife)
+        if self.groups is not None:
+            spread = Spread(jackknife, len(bad), refits, int(bad.sum()))
+        if not tested:
+            return _mended(loss, found, refits, bad), spread
+        losses = [Plan(each, workers=workers).run(_on_new_rows, Estimate.join) for each in tested]
+        return replace(loss, loss=Estimate.join(losses), evaluate="new_data"), spread
+
+
+def _mended(loss: Loss, found: Reweighted, refits: Sequence[Refit], bad: Array) -> Loss:
+    """``bad`` are the units that have no refit, though they need one."""
+    values = found.loss.pointwise.copy()
+    for refit in refits:
+        values[refit.units] = refit.losses()
+    with np.errstate(invalid="ignore"):
+        doubt = 2 * float(np.nan_to_num(found.worst - values, nan=np.inf)[bad].sum())
+    return replace(loss, loss=loss.loss.with_values(values), unreliable=int(bad.sum()), doubt=doubt)
 
 
 def _on_new_rows(block: Block) -> Estimate:

@@ -95,6 +95,11 @@ def sum_by_group(ensembles: Sequence[Ensemble], groups: Array, workers: Workers)
     return total
 
 
+def chunks_of(logp: Array) -> list[Array]:
+    """The positions of as many groups at a time as suit the cache."""
+    return np.array_split(np.arange(len(logp)), min(1 + logp.size // 2**19, len(logp)))
+
+
 def _of_block(block: Block) -> tuple[Array, Array]:
     return _added([(np.broadcast_to(block.extra[0][:, 0, 0], block.n_rows), block.logp()[:, 0])])
 

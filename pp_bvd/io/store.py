@@ -3,13 +3,14 @@
 import json
 import os
 import zipfile
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 from uuid import uuid4
 
 import numpy as np
+from filelock import FileLock
 
 from pp_bvd.arrays import Array
 from pp_bvd.io.traces import check_version
@@ -64,8 +65,10 @@ class Store:
         }
         text = json.dumps(ours, default=str)
         if self._read_manifest() is None:
-            with suppress(FileExistsError):
-                self._write(_MANIFEST, lambda file: file.write(text.encode()), exclusive=True)
+            # Of several jobs that start here at once, the first to get the lock wins.
+            with self._writing(), FileLock(self._path / ".lock"):
+                if self._read_manifest() is None:
+                    self._write(_MANIFEST, lambda file: file.write(text.encode()))
         theirs, settings = self._read_manifest() or {}, json.loads(text)["settings"]
         differing = [name for name in settings if settings[name] != theirs["settings"].get(name)]
         before = theirs["probe"]
@@ -88,30 +91,26 @@ class Store:
             return None
 
     def save(self, name: str, arrays: Mapping[str, Any]) -> None:
-        self._write(f"{name}.npz", lambda file: np.savez(file, **arrays))
+        with self._writing(" What it holds is intact, so the run will resume."):
+            self._write(f"{name}.npz", lambda file: np.savez(file, **arrays))
 
-    def _write(
-        self,
-        name: str,
-        write: Callable[[IO[bytes]], object],
-        exclusive: bool = False,
-    ) -> None:
+    @contextmanager
+    def _writing(self, comfort: str = "") -> Iterator[None]:
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+            yield
+        except OSError as error:
+            raise OSError(
+                f"The store {self._path} cannot be written ({error.strerror}). Make it writable, "
+                f"and repeat the call.{comfort}"
+            ) from error
+
+    def _write(self, name: str, write: Callable[[IO[bytes]], object]) -> None:
         """A file gets its name only once it is whole."""
         unfinished = self._path / f".{uuid4().hex}"
         try:
-            self._path.mkdir(parents=True, exist_ok=True)
             with unfinished.open("wb") as file:
                 write(file)
-            # A link is made at once and only if the name is free, so one of two jobs wins.
-            (os.link if exclusive else os.replace)(unfinished, self._path / name)
-        except OSError as error:
-            if isinstance(error, FileExistsError) and (self._path / name).exists():
-                raise
-            kept = "" if name == _MANIFEST else " What it holds is intact, so the run will resume."
-            raise OSError(
-                f"The store {self._path} cannot be written ({error.strerror}). Make it writable, "
-                f"and repeat the call.{kept}"
-            ) from error
+            unfinished.replace(self._path / name)
         finally:
-            with suppress(OSError):
-                unfinished.unlink()
+            unfinished.unlink(missing_ok=True)

@@ -1,13 +1,15 @@
 """Open a trace, whichever way the user holds it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import xarray as xr
 
 from pp_bvd.io.portable import restored
 
-_GROUPS = ("posterior", "log_likelihood", "bias_variance", "prior_comparison")
+_GROUPS = ("posterior", "log_likelihood", "bias_variance", "prior_comparison", "diagnosis")
 
 
 # A Dataset is a posterior alone.
@@ -28,6 +30,17 @@ def as_tree(data: TraceLike) -> xr.DataTree:
         "Arrays of predictions go through `from_predictions`, and the result of `pm.fit` "
         "through its `.sample()`."
     )
+
+
+@contextmanager
+def opened(data: TraceLike) -> Iterator[xr.DataTree]:
+    """`as_tree`, and a file is closed afterwards, so that it can be written again.
+
+    xarray opens it anew if a lazy array is read later.
+    """
+    tree = as_tree(data)
+    with tree if isinstance(data, str | os.PathLike) else nullcontext():
+        yield tree
 
 
 def _open(name: str | os.PathLike[str]) -> xr.DataTree:
@@ -56,6 +69,7 @@ def _open(name: str | os.PathLike[str]) -> xr.DataTree:
             )
         raise ValueError(f"{name} is truncated or is not a {kind} ({error}). {advice}") from error
     if not any(each in tree.children for each in _GROUPS):
+        tree.close()
         raise ValueError(f"{name} is not a trace: it has no `posterior` or `log_likelihood` group.")
     return tree
 

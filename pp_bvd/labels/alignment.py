@@ -22,8 +22,8 @@ def is_counting(labels: pd.Index) -> bool:
     return bool(labels.equals(pd.RangeIndex(len(labels))) or labels.equals(counting(len(labels))))
 
 
-def shared_positions(wanted: pd.Index, held: pd.Index, name: object, dim: Hashable = None) -> Array:
-    """Where each wanted label is held along ``dim`` of the array ``name``, or -1.
+def shared_positions(wanted: pd.Index, held: pd.Index, name: object) -> Array:
+    """Where each wanted label is held in the array ``name``, or -1.
 
     Plain counting stands for any labels in order, but only if the two have none in common.
     """
@@ -48,7 +48,7 @@ def shared_positions(wanted: pd.Index, held: pd.Index, name: object, dim: Hashab
 
 def subset_positions(wanted: pd.Index, held: pd.Index, name: object, dim: Hashable = None) -> Array:
     """As `shared_positions`, where one side has to hold all labels of the other."""
-    found = shared_positions(wanted, held, name, dim)
+    found = shared_positions(wanted, held, name)
     unused = np.setdiff1d(np.arange(len(held)), found) if (found < 0).any() else found[:0]
     if unused.size and (found >= 0).any():
         raise ValueError(
@@ -74,3 +74,17 @@ def _lacks(name: object, dim: Hashable, labels: pd.Index) -> str:
 def in_order(found: Array, length: int) -> bool:
     """Whether taking these positions from so many would change nothing."""
     return bool(np.array_equal(found, np.arange(length)))
+
+
+def same_values(first: Array, second: Array) -> bool:
+    """Whether two arrays are one set of data, of which a file may have rounded either.
+
+    Six digits are allowed for, but only while what they lose is nothing beside the data's spread.
+    """
+    a, b = np.asarray(first, float), np.asarray(second, float)
+    with np.errstate(all="ignore"):
+        single = [x.astype(np.float32) for x in (a, b)]
+        spread = a[np.isfinite(a)].std() if np.isfinite(a).any() else 0
+        allowed = np.clip(1e-3 * spread, 1e-12 * np.abs(a), 1e-5 * np.abs(a))
+        narrowed = (single[0] == b) | (single[1] == a)
+        return bool(((np.abs(a - b) <= allowed) | narrowed | np.isnan(a) & np.isnan(b)).all())

@@ -85,7 +85,7 @@ class Draws:
                 f"{listed(self.dims)}. Select or stack the same draws in every group."
             )
         return {
-            dim: shared_positions(labels, array.get_index(dim), array.name, dim)
+            dim: shared_positions(labels, array.get_index(dim), array.name)
             for dim, labels in self.labels.items()
         }
 

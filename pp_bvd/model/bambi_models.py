@@ -30,12 +30,26 @@ def built(model: UserModel) -> Any:
 
 def as_distribution(prior: Any) -> Any:
     """PyMC's distribution for a ``bambi.Prior`` that names one. Anything else is left as it is."""
-    if not type(prior).__module__.startswith("bambi.priors"):
+    if not _is_prior(prior):
         return prior
     family: Any = prior.dist or getattr(pm, prior.name, None)
     if not hasattr(family, "dist"):
         return prior
     return family.dist(**{key: as_distribution(value) for key, value in prior.args.items()})
+
+
+def of_scale(entry: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Bambi's prior for a term such as ``1|site`` is one for its scale, ``1|site_sigma``."""
+    name, prior = entry
+    if "|" in str(name) and _is_prior(prior) and prior.name == "Normal":
+        sigma = prior.args.get("sigma")
+        if _is_prior(sigma) and np.array_equal(prior.args.get("mu", 0), 0):
+            return f"{name}_sigma", sigma
+    return entry
+
+
+def _is_prior(value: object) -> bool:
+    return type(value).__module__.startswith("bambi.priors")
 
 
 def shift_intercepts(posterior: xr.Dataset, model: UserModel, sign: int) -> xr.Dataset:

@@ -40,9 +40,8 @@ def row_sets(view: ModelView, paired: bool | None) -> dict[str, int]:
         if leader[names[0]] != leader[names[1]]:
             raise ValueError(
                 f"{names[0]!r} and {names[1]!r} have equally many rows, and the model does not "
-                "show "
-                "whether those are the same subjects. Pass paired=True to leave out or resample "
-                "them together, or paired=False to do so apart. Dims would show it too."
+                "show whether those are the same subjects. Pass paired=True to leave out or "
+                "resample them together, or paired=False to do so apart. Dims would show it too."
             )
     numbers = pd.factorize(np.array(list(leader.values()), object))[0]
     return dict(zip(leader, numbers.tolist(), strict=True))

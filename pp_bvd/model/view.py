@@ -157,7 +157,6 @@ def _refuse_repeated_rows(outcome: Outcome) -> None:
         if is_dense(total) and evaluate(total) != length:
             raise ValueError(
                 f"{outcome.name!r} has a `total_size` of {evaluate(total):,} but {length:,} rows, "
-                "so "
-                "its log density is scaled, and no longer integrates to one. Pass a model that "
+                "so its log density is scaled, and no longer integrates to one. Pass a model that "
                 "has all rows."
             )

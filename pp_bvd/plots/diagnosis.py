@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 _CAUSES = {"variance": "variance", "prior_bias": "prior's bias", "form_bias": "misfit"}
-_Y_LABELS = {"mean": "shift, in predicted sd", "spread": "log of actual over predicted sd"}
+_Y_LABELS = {
+    "mean": "shift, in predicted sd",
+    "slope": "missing slope, in predicted sd",
+    "spread": "log of actual over predicted sd",
+}
 _MOST_TERMS, _MOST_MISFITS = 6, 6
 # The bars' axis spans this many nats at least, so that a small loss looks small.
 _LEAST_SPAN = 20
@@ -187,7 +191,7 @@ def _misfit(result: Diagnosis, k: int, options: Options) -> _Panel:
         title, x_axis, y_label = (
             f"{found['aspect']} along {along}",
             Axis(along),
-            _Y_LABELS[found["aspect"]],
+            _Y_LABELS["slope" if found["pattern"] == "varies" else found["aspect"]],
         )
         if found["kind"] == "date":
             x, x_axis = covariate(pd.to_datetime(x, unit="D").to_numpy(), along)

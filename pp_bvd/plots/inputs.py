@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
 from pp_bvd.decomposing.decomposition import TERMS, Decomposition
-from pp_bvd.io.traces import TraceLike, as_tree, group
+from pp_bvd.io.traces import TraceLike, group, opened
 from pp_bvd.labels.rows import Rows
 from pp_bvd.plots.options import Coords
 from pp_bvd.plots.style import shortened
@@ -27,7 +27,8 @@ def as_decomposition(result: Decomposition | TraceLike) -> tuple[Decomposition, 
     """The result, and the data that its trace holds, if a trace was given."""
     if isinstance(result, Decomposition):
         return result, xr.Dataset()
-    return Decomposition.from_trace(result), group(as_tree(result), "constant_data")
+    with opened(result) as tree:
+        return Decomposition.from_trace(tree), group(tree, "constant_data").compute()
 
 
 def selected(rows: Rows, coords: Coords) -> Array:

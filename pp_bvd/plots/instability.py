@@ -9,7 +9,7 @@ import xarray as xr
 
 from pp_bvd.decomposing import predictive
 from pp_bvd.decomposing.log_pool import log_pool
-from pp_bvd.io.traces import TraceLike, as_tree
+from pp_bvd.io.traces import TraceLike, opened
 from pp_bvd.model.kinds import UserModel
 from pp_bvd.plots import inputs, summaries
 from pp_bvd.plots.axes import Axis
@@ -75,7 +75,8 @@ def plot_instability(
     options = Options(
         refits, coords, plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
     )
-    tree = as_tree(refits)
+    with opened(refits) as lazy:
+        tree = lazy.compute() if REFITS_GROUP in lazy.children else lazy
     if REFITS_GROUP not in tree.children:
         raise ValueError("`plot_instability` takes the result of `refit`, not a single posterior.")
     pooled = partial(

@@ -8,6 +8,11 @@ class FitError(ValueError):
         super().__init__(message)
         self.message = message
 
+    @property
+    def cause(self) -> str:
+        """The first sentence. The rest is advice for a single fit."""
+        return str(self).partition(". ")[0].rstrip(".") + "."
+
     def __str__(self) -> str:
         return self.message.replace("{data}", "the data")
 

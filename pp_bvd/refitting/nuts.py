@@ -22,9 +22,11 @@ from pp_bvd.graphs.rewriting import building, rebuild, stabilised
 from pp_bvd.graphs.simplify import input_like
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.objective import Data, Layout, with_strength
+from pp_bvd.refitting.options import SEEDS
 from pp_bvd.workers import stop_if_abandoned
 
-_OURS = ("seed", "random_seed", "progress_bar", "progressbar", "cores", "nuts_sampler")
+# Settings of `pm.sample` and nutpie that cannot change the draws here.
+_IDLE = ("progress_bar", "progressbar", "cores", "nuts_sampler")
 # Each further attempt aims at a higher acceptance rate, and runs this many times as long.
 _ATTEMPTS = ((0.0, 1), (0.95, 3), (0.99, 6))
 # A run has failed beyond these. R-hat is that of the log density, which switched labels spare.
@@ -34,8 +36,12 @@ _MOST_DIVERGENT, _HIGHEST_RHAT = 0.1, 1.2
 def settings_of(
     sample_kwargs: Mapping[str, Any] | None, defaults: Mapping[str, int]
 ) -> dict[str, Any]:
-    """The user's settings, less those that ``refit`` has arguments for."""
-    settings = dict(defaults) | {k: v for k, v in (sample_kwargs or {}).items() if k not in _OURS}
+    """The user's settings, over the defaults."""
+    if (sampler := (sample_kwargs or {}).get("nuts_sampler", "nutpie")) != "nutpie":
+        raise ValueError(f"Refits are sampled by nutpie. Drop nuts_sampler={sampler!r}.")
+    settings = dict(defaults) | {
+        k: v for k, v in (sample_kwargs or {}).items() if k not in (*_IDLE, *SEEDS)
+    }
     for name, least in (("draws", 4), ("chains", 1), ("tune", 1)):
         if not isinstance(settings[name], int | np.integer) or settings[name] < least:
             raise ValueError(f"sample_kwargs[{name!r}] must be an integer of at least {least}.")

@@ -15,6 +15,8 @@ from pp_bvd.sources.request import NewData, Truth
 from pp_bvd.workers import Workers
 
 _MOST_DATASETS = 100_000
+# What `pm.sample` and nutpie call their seed.
+SEEDS = ("random_seed", "seed")
 
 
 @dataclass(kw_only=True)
@@ -54,6 +56,11 @@ class Options:
             self.prior_potentials = [self.prior_potentials]
         if self.fit == "map" and self.sample_kwargs:
             raise ValueError('`sample_kwargs` are for fit="nuts", not "map".')
+        for key, seed in (self.sample_kwargs or {}).items():
+            if key in SEEDS and seed is not None:
+                if self.random_seed not in (None, seed):
+                    raise ValueError(f"Give `random_seed` or sample_kwargs[{key!r}], not both.")
+                self.random_seed = seed
         self._refuse_together("simulate_from", "datasets")
         self._refuse_together("groups", "block_length")
         self._refuse_together("folds", "resample")

@@ -52,7 +52,7 @@ class Problem:
                 )
         self.priors = {
             free_variable(graph, name): bambi_models.as_distribution(new)
-            for name, new in (priors or {}).items()
+            for name, new in map(bambi_models.of_scale, (priors or {}).items())
         }
         for rv, new in self.priors.items():
             check_replacement(graph, rv, new)
@@ -62,8 +62,7 @@ class Problem:
         if trees := [rv.name for rv in self.free if _is_bart(rv)]:
             raise ValueError(
                 f"{listed(trees)} is a BART variable, which cannot be refitted: only its own "
-                "sampler "
-                "grows its trees. Use `decompose`, `compare` or `diagnose` on its trace."
+                "sampler grows its trees. Use `decompose`, `compare` or `diagnose` on its trace."
             )
         if not self.free:
             raise ValueError("The data depend on no free variable, so there is nothing to refit.")

@@ -98,7 +98,7 @@ class Run:
         """The data sets that the options ask for."""
         options, first = self.job.options, self.job.problems[0]
         if options.folds is not None:
-            return folds_of(first.view, self.units, options.folds, self.seed)
+            return folds_of(first.view, self.units, options.folds, self.seed, self.check_size)
         if options.datasets is not None:
             self.check_size(options.n or 0)
             return Supplied(first, list(options.datasets))
@@ -164,7 +164,7 @@ class Run:
                 raise MemoryError(
                     f"{count:,} fits would hold {values * 8 / 2**30:.1f} GiB of parameters and "
                     f"visit {cells:,} rows. The limits are {_MOST_VALUES * 8 // 2**30} GiB and "
-                    f"{_MOST_CELLS:,} rows. Use a smaller `n`, or fewer draws."
+                    f"{_MOST_CELLS:,} rows. Use a smaller `n`, or fewer folds or draws."
                 )
 
     def claim(self, design: Design, strengths: Sequence[float] = (1.0,)) -> None:

@@ -66,8 +66,7 @@ def scale_to_hold(
         raise ValueError(
             f"The scale of the prior on {listed(rv.name for rv in named)} is learned "
             f"({listed(s.name for s in scales)}), and would undo any strength. Drop `strengths`, "
-            "or "
-            "pass `values=` for the scale, or compare whole models with `compare_priors`."
+            "or pass `values=` for the scale, or compare whole models with `compare_priors`."
         )
     # A horseshoe's one global scale sets how much all effects shrink.
     chosen = [s for s in scales if s in named] or [s for s in scales if not s.ndim] or scales

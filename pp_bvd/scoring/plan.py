@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from operator import methodcaller
 
@@ -109,12 +110,13 @@ class Plan:
         slabs = np.split(rows, range(slab_rows, len(rows), slab_rows))
         tasks = ((slab, readers.map(methodcaller("part", slab))) for slab in slabs)
         results = run_tasks(job, tasks, len(slabs), self.workers.executor)
+        shown = progress(results, len(slabs), "Decomposing", self.workers.progressbar)
         try:
             joined: list[T] = []
-            for result in progress(results, len(slabs), "Decomposing", self.workers.progressbar):
-                joined = (
-                    [*joined, result] if len(joined) < _MOST_UNJOINED else [join([*joined, result])]
-                )
+            with closing(results), closing(shown):
+                for result in shown:
+                    joined.append(result)
+                    joined = [join(joined)] if len(joined) > _MOST_UNJOINED else joined
             return join(joined)
         except RowError as error:
             raise ValueError(

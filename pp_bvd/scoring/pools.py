@@ -24,6 +24,7 @@ def centres(block: Block) -> Columns:
     closed = isinstance(family, ClosedForm) and family.has_closed_form(params, weights)
     found = {"variance": rows_first(family.pool(params, weights).variance, n_rows)}
     found["closed"] = np.full(n_rows, closed)
+    found["pareto_k"] = block.diagnostics.get("pareto_k", np.zeros(n_rows))
     if isinstance(family, ClosedForm):
         found |= {
             str(k): rows_first(x, n_rows) for k, x in enumerate(family.centre(params, weights))

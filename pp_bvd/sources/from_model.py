@@ -16,6 +16,7 @@ from pp_bvd.arrays import Array
 from pp_bvd.graphs.evaluation import Evaluator
 from pp_bvd.graphs.rewriting import ShapeMismatchError, building
 from pp_bvd.io.traces import group
+from pp_bvd.labels.alignment import same_values
 from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.rows import Rows
 from pp_bvd.model.distribution import Distribution, Scope
@@ -33,11 +34,11 @@ from pp_bvd.sources.stored import rounding
 def from_model(tree: xr.DataTree, view: ModelView, draws: Draws, request: Request) -> Ensemble:
     outcome, posterior = view.outcome(request.var_name), group(tree, "posterior")
     name, rv, gaps = outcome.name, outcome.rv, outcome.gaps
-    _check_data(tree, view, rv)
     logs = group(tree, "log_likelihood")
     log_likelihood = logs.get(rv.name)
     if log_likelihood is None and len(logs.data_vars) == 1 == len(view.outcomes):
         (log_likelihood,) = logs.data_vars.values()
+    _check_data(tree, view, rv, may_be_cut=log_likelihood is not None)
     steps = None if request.joint else outcome.steps
     if outcome.is_masked or outcome.is_scaled or steps:
         # PyMC's group has imputed cells, a scale, or a series' sum. It cannot vouch for the rows.
@@ -126,8 +127,11 @@ def _is_affine(x: Array, y: Array) -> bool:
     return bool(np.allclose(np.polyval(np.polyfit(x, y, 1), x), y, rtol=1e-9, atol=0))
 
 
-def _check_data(tree: xr.DataTree, view: ModelView, rv: Variable) -> None:
-    """A trace records the data that it was fitted to, even if it has no log-likelihood."""
+def _check_data(tree: xr.DataTree, view: ModelView, rv: Variable, may_be_cut: bool) -> None:
+    """A trace records the data that it was fitted to, even if it has no log-likelihood.
+
+    One that ``may_be_cut`` to some of the model's rows is scored on those alone.
+    """
     model, variables = view.graph, view.data
     current = {name: variables[name].get_value(borrow=True) for name in data_names(model, rv)}
     for each in outcomes_behind(model, rv):
@@ -149,8 +153,8 @@ def _check_data(tree: xr.DataTree, view: ModelView, rv: Variable) -> None:
             before, after = then.values[tuple(at)][shared], now.values.ravel()[shared]
             if now.dtype.kind in "iub":
                 before = before.astype(now.dtype)
-            fewer = now.size < then.size or not shared.any()
-            if fewer or not np.allclose(before, after, rtol=1e-5, atol=0, equal_nan=True):
+            same_rows = now.size == then.size or (may_be_cut and now.size > then.size)
+            if not (same_rows and shared.any() and same_values(before, after)):
                 raise ValueError(
                     f"{name!r} differs between the model and the trace. {MODEL_ADVICE}"
                 )

@@ -71,6 +71,8 @@ def load_ensemble(tree: xr.DataTree, request: Request) -> Ensemble:
     elif params:
         ensemble = from_params(tree, draws, request)
     elif holds_predictions(tree):
+        if family is not None:
+            raise ValueError("Arrays of predictions get their `family` in `from_predictions`.")
         ensemble = from_wrapped(tree, draws, request)
     else:
         ensemble = _from_trace_alone(tree, draws, request, bare)

@@ -126,9 +126,8 @@ def leave_one_out_of(ensemble: Ensemble) -> LeaveOneOut:
     if not ensemble.rows.grid.ndim:
         raise ValueError(
             "The outcome is one joint observation, so there is nothing to leave out. Write it "
-            "with a "
-            "term for each row. A state-space model has that if its states are sampled, with an "
-            "outcome for each step."
+            "with a term for each row. A state-space model has that if its states are sampled, "
+            "with an outcome for each step."
         )
     if ensemble.draws.count < FEWEST_LOO_DRAWS:
         raise ValueError(f"Leave-one-out needs at least {FEWEST_LOO_DRAWS} draws.")

@@ -7,10 +7,12 @@ import argparse
 import time
 import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import posteriors as fits
+import structured
 from scipy import special, stats
 
 import pp_bvd as bvd
@@ -28,6 +30,39 @@ def flaws(rng, count):
                 right, found = right + 1, found + misfit["gain"][0]
             true, more = true + bias, more + (len(misfit) > 1)
         yield flaw, {"first": right / count, "share": found / true, "a second": more / count}
+
+
+def structures(rng, count):
+    """Each case names the pattern that should come first, if it is not sound."""
+    cases = {
+        "autoregressive errors": (structured.trend, "follows"),
+        "a missing second lag": (structured.one_lag, "follows"),
+        "a bend in time, white noise": (partial(structured.trend, rho=0, bend=2), "bends"),
+        "varying slopes": (structured.slopes, "varies"),
+        "two clusters": (partial(structured.noise, kind="clusters"), "clustered"),
+        "skewed": (partial(structured.noise, kind="skewed"), "skewed"),
+        "heavy": (partial(structured.noise, kind="heavy"), "heavy"),
+        "flat": (partial(structured.noise, kind="flat"), "light"),
+        "sound trend": (partial(structured.trend, rho=0), None),
+        "sound AR(1)": (partial(structured.one_lag, second=0), None),
+        "sound Gaussian process": (structured.smooth, None),
+        "sound rough process": (partial(structured.smooth, width=2), None),
+        "sound sorted table": (structured.sorted_table, None),
+        "sound common slope": (partial(structured.slopes, spread=0), None),
+        "sound varying slopes": (partial(structured.slopes, modelled=True), None),
+    }
+    for name, (simulate, pattern) in cases.items():
+        results, biases = zip(*(simulate(rng) for _ in range(count)), strict=True)
+        found = [each.details for each in results]
+        yield (
+            name,
+            {
+                "right": np.mean([next(iter(x["pattern"]), None) == pattern for x in found]),
+                "a second": np.mean([len(x) > 1 for x in found]),
+                "gain": np.mean([x["gain"][:1].sum() for x in found]),
+                "true bias": np.mean(biases),
+            },
+        )
 
 
 def sound(rng, count):
@@ -170,7 +205,9 @@ def timing(rng, count):
             )
 
 
-STUDIES = {each.__name__: each for each in (flaws, sound, priors, tight, formulas, timing)}
+STUDIES = {
+    each.__name__: each for each in (flaws, structures, sound, priors, tight, formulas, timing)
+}
 
 
 def main(names=(), count=100):

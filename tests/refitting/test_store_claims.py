@@ -28,7 +28,7 @@ def test_one_of_several_jobs_claims_a_new_folder(tmp_path, attempt):
     with ThreadPoolExecutor(6) as pool:
         winners = [each for each in pool.map(claim, range(6)) if each is not None]
     assert winners == [Store(tmp_path / "store").seed]
-    assert [each.name for each in (tmp_path / "store").iterdir()] == ["pp_bvd_store.json"]
+    assert {x.name for x in (tmp_path / "store").iterdir()} - {".lock"} == {"pp_bvd_store.json"}
 
 
 def test_an_edit_that_only_matters_far_from_the_start_is_seen(tmp_path):

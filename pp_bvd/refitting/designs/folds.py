@@ -1,6 +1,6 @@
 """Folds: each refit is fitted to some units, and tested on others."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -59,21 +59,25 @@ def leave_one_out(units: Units) -> Folds:
     )
 
 
-def folds_of(view: ModelView, units: Units, folds: object, seed: int) -> Folds:
-    """From a count, a label for each row, or a splitter."""
+def folds_of(
+    view: ModelView, units: Units, folds: object, seed: int, check_size: Callable[[int], None]
+) -> Folds:
+    """From a count, a label for each row, or a splitter. Too many are refused before they exist."""
     if isinstance(folds, int | np.integer):
         if not 2 <= folds <= sum(units.sizes):
             raise ValueError(
                 f"`folds` must be from 2 to {sum(units.sizes):,}, the number of {units.name}."
             )
+        check_size(int(folds))
         return Folds.labelled(units, dealt(sum(units.sizes), int(folds), seed))
     if len(units.lengths) > 1:
         raise ValueError("The outcomes do not share their rows, so give `folds` as a count.")
     outcome = next(iter(view.outcomes.values()))
     if hasattr(folds, "split") and not isinstance(folds, str):
-        counts, tested = _from_splitter(folds, outcome, units)
+        counts, tested = _from_splitter(folds, outcome, units, check_size)
     else:
         codes = codes_of("folds", group_labels(view, outcome, folds, "folds"))
+        check_size(int(codes.max()) + 1)
         tested = codes == np.arange(codes.max() + 1)[:, None]
         counts = ~tested
     if len(tested) < 2 or not counts.any(1).all():
@@ -83,17 +87,25 @@ def folds_of(view: ModelView, units: Units, folds: object, seed: int) -> Folds:
     return Folds(units, *(_by_unit(each, units) for each in (tested, counts)))
 
 
-def _from_splitter(splitter: Splitter, outcome: Outcome, units: Units) -> tuple[Array, Array]:
+def _from_splitter(
+    splitter: Splitter, outcome: Outcome, units: Units, check_size: Callable[[int], None]
+) -> tuple[Array, Array]:
     rows = np.arange(outcome.n_rows)
     y = outcome.whole if outcome.whole.ndim == 1 else None
+    counts: list[Array] = []
+    tested: list[Array] = []
     try:
-        pairs = list(splitter.split(rows[:, None], y, units.clusters))
+        if hasattr(splitter, "get_n_splits"):
+            check_size(splitter.get_n_splits(rows[:, None], y, units.clusters))
+        for train, test in splitter.split(rows[:, None], y, units.clusters):
+            check_size(len(counts) + 1)
+            counts.append(np.bincount(rows[train], minlength=len(rows)).astype(np.uint8))
+            tested.append(np.bincount(rows[test], minlength=len(rows)) > 0)
     except ValueError as error:
         raise ValueError(
             f"`folds` could not split the rows: {error} Any groups are `groups=`."
         ) from error
-    counts, tested = ([np.bincount(rows[x[k]], minlength=len(rows)) for x in pairs] for k in (0, 1))
-    return np.array(counts), np.array(tested) > 0
+    return np.array(counts), np.array(tested)
 
 
 def _by_unit(by_row: Array, units: Units) -> Array:

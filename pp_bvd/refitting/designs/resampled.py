@@ -55,11 +55,10 @@ def _resample(kind: str, count: int, size: int, rng: np.random.Generator) -> Arr
     for refit, unit in zip(rng.integers(count, size=len(always)), always, strict=True):
         line = counts[refit]
         heirs = np.flatnonzero((line == 0) & (absences > 1))
-        if not heirs.size:
-            heirs = np.flatnonzero((line > 0) & (line < 100) & (np.arange(size) != unit))
-            heirs = heirs[: 0 if kind == "halves" and len(heirs) else None]
         if not heirs.size and kind == "bootstrap":
-            continue
+            heirs = np.flatnonzero((line > 0) & (line < 100) & (np.arange(size) != unit))
+            if not heirs.size:
+                continue
         for heir in rng.choice(heirs, min(len(heirs), 1)):
             absences[heir] -= line[heir] == 0
             line[heir] += line[unit]

@@ -52,6 +52,10 @@ class Units:
         """The number of units in each set of rows."""
         return self.lengths if self.clusters is None else [int(self.clusters.max()) + 1]
 
+    @property
+    def singular(self) -> str:
+        return {"rows": "row", "groups": "group"}.get(self.name, "block")
+
     def by_row(self, by_unit: Sequence[Array]) -> list[Array]:
         """For arrays whose last axis runs over each set's units."""
         return [x if self.clusters is None else x[..., self.clusters] for x in by_unit]

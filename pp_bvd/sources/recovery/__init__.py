@@ -31,9 +31,8 @@ def recover(tree: xr.DataTree, observations: Observations, request: Request) -> 
     if not guesses:
         raise ValueError(
             f"The likelihood of {observations.var_name!r} cannot be established from the trace "
-            "alone: "
-            f"nothing tried reproduces its `log_likelihood` group. Tried: {'; '.join(tried)}. "
-            f"{way_out}"
+            "alone: nothing tried reproduces its `log_likelihood` group. Tried: "
+            f"{'; '.join(tried)}. {way_out}"
         )
     best = guesses[0]
     if rivals := [each for each in guesses[1:] if not evidence.same_answer(best, each)]:

@@ -1,0 +1,96 @@
+"""How far each parameter's posterior mean would move over data sets.
+
+Over rows that is the cross product of `jackknife`. Over groups it is the delete-a-group jackknife,
+because a group's own effect absorbs a small change in its weight, so that c misses nearly all of
+its pull on the hyperparameters. A group for which PSIS fails has the move of its refit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pp_bvd.arrays import Array
+from pp_bvd.held_out.exact import Refit
+from pp_bvd.held_out.jackknife import Jackknife, halves_of
+from pp_bvd.labels.parameters import CIRCULAR, entries_of
+
+# Above this share of groups that are neither reweighted nor refit, nothing is known.
+MOST_UNRELIABLE = 0.25
+# A parameter whose posterior widens so much without a group is that group's own.
+_OWN = 1.5
+
+
+@dataclass(frozen=True)
+class Spread:
+    jackknife: Jackknife
+    # If whole groups are left out: how many there are, the refits, and how many groups have neither
+    # a refit nor a Pareto k that will do.
+    n_groups: int = 0
+    refits: Sequence[Refit] = ()
+    unreliable: int = 0
+    _moments: dict[tuple[str, int], pd.DataFrame] = field(default_factory=dict)
+
+    @property
+    def is_known(self) -> bool:
+        return self.unreliable <= MOST_UNRELIABLE * self.n_groups
+
+    @np.errstate(all="ignore")
+    def of(self, variable: str, names: Sequence[str], values: Array) -> pd.DataFrame:
+        """For some entries of a variable, as (entries, draws). ``error`` is the log ratio's."""
+        sd = np.where(np.ptp(values, 1) > 0, values.std(1), 0)
+        shifts = self.jackknife.shifts((values - values.mean(1, keepdims=True)) / sd[:, None])
+        if self.n_groups:
+            terms = self._by_group(shifts, variable, names, values)
+        else:
+            terms = self.jackknife.covariances(shifts)
+        # An estimate that noise made negative is unknown, not zero.
+        ratio = np.sqrt(np.where((terms.sum(1) > 0) & self.is_known, terms.sum(1), np.nan))
+        columns = {
+            "posterior_sd": sd,
+            "refit_sd": np.where(sd > 0, ratio * sd, 0),
+            "ratio": ratio,
+            "error": terms.std(1) * np.sqrt(terms.shape[1]) / (2 * ratio**2),
+        }
+        return pd.DataFrame(columns, list(names))
+
+    def _by_group(self, shifts: Array, variable: str, names: Sequence[str], values: Array) -> Array:
+        """In units of the posterior's variance."""
+        jackknife, count = self.jackknife, self.n_groups
+        refit = np.concatenate([np.zeros(0, int), *(each.units for each in self.refits)])
+        gone, held = (
+            np.bincount(jackknife.part_of(units), minlength=jackknife.n_parts)
+            for units in (refit, np.arange(count))
+        )
+        left = 1 - gone / np.maximum(held, 1)
+        terms = [(jackknife.squared_moves(shifts) * left * (1 - 1 / count))[:, left > 0]]
+        whole = _moments(values)
+        for k, each in enumerate(self.refits):
+            found = self._of_refit(variable, k).reindex(names)
+            moves = found[["first", "second"]].to_numpy() - whole[:, :2]
+            turned = (moves + np.pi) % (2 * np.pi) - np.pi
+            moves = np.where(found[["is_angle"]] == 1, turned, moves) / whole[:, 2:]
+            kept = 1 - len(each.units) / count
+            is_own = found["sd"].to_numpy() * np.sqrt(kept) > _OWN * whole[:, 2]
+            terms.append(np.where(is_own, np.nan, kept * moves.prod(1))[:, None])
+        return np.hstack(terms)
+
+    def _of_refit(self, variable: str, k: int) -> pd.DataFrame:
+        if (variable, k) not in self._moments:
+            ensemble, columns = self.refits[k].without[0], ["first", "second", "sd"]
+            assert isinstance(ensemble.origin, xr.Dataset)
+            table = pd.DataFrame(columns=[*columns, "is_angle"], dtype=float)
+            if (array := ensemble.origin.get(variable)) is not None:
+                chunks = entries_of(array, ensemble.draws)
+                table = pd.concat(pd.DataFrame(_moments(x), at, columns) for at, x in chunks)
+                table["is_angle"] = array.attrs.get(CIRCULAR, 0)
+            self._moments[variable, k] = table[~table.index.duplicated()]
+        return self._moments[variable, k]
+
+
+def _moments(values: Array) -> Array:
+    """The mean of each half of the draws, whose noise cancels in a product, and the spread."""
+    means = [values[:, half].mean(1) for half in halves_of(values.shape[1])]
+    return np.column_stack([*means, values.std(1)])
