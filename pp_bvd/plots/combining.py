@@ -1,55 +1,43 @@
 """Hand a plot to ArviZ's ``combine_plots``, which records it on the backend "none".
 
-Its grid has a cell for each variable that the user names. It then replays, in each cell, the
-artists that are stored under that variable.
+It makes a cell for each entry that ``row_index`` has under each variable that the user names, and
+replays there the artists that are stored under that entry.
 """
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from pp_bvd.arguments import listed
-from pp_bvd.io.traces import group
 from pp_bvd.plots.axes import padded
-from pp_bvd.plots.options import FROM_COMBINE_PLOTS, Options
+from pp_bvd.plots.options import Options
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 type Artist = dict[str, Any]
+# Every panel needs equally many artists.
+_NOTHING = {"function": "line", "x": [], "y": []}
 
 
 def for_combining(drawn: "PlotCollection", options: Options) -> "PlotCollection":
-    """Each panel goes to the variable of its name, or else they fill the cells in order."""
-    cells, panels = _cells(options), drawn.viz["plot"]["panel"].values.tolist()
-    if len(cells) < len(panels):
-        raise ValueError(
-            f"`combine_plots` leaves room for {len(cells)} of this plot's panels, "
-            f"{listed(panels)}. Give it more `var_names`."
+    """All panels go under the first variable, and the others get no cell."""
+    from arviz_plots.plots.utils import process_group_variables_coords
+
+    chosen = {key: options.pc_kwargs.get(key) for key in ("group", "var_names", "filter_vars")}
+    first, *others = process_group_variables_coords(options.source, coords=options.coords, **chosen)
+    plots = drawn.viz["plot"]
+    cells = {name: ("nowhere", np.arange(0)) for name in others}
+    cells[first] = ("panel", np.arange(plots.size))
+    viz = {"row_index": xr.Dataset(cells, {"panel": plots["panel"].values, "nowhere": []})}
+    for k, artists in enumerate(zip_longest(*map(_replayable, plots.values), fillvalue=_NOTHING)):
+        viz[f"artist_{k}"] = xr.Dataset(
+            {first: ("panel", list(artists))}, {"panel": plots["panel"].values}
         )
-    if all((panel, {}) in cells for panel in panels):
-        cells = [(panel, {}) for panel in panels]
-    viz: dict[str, xr.Dataset] = {}
-    for (name, sel), artists in zip(cells, drawn.viz["plot"].values, strict=False):
-        for artist in _replayable(artists):
-            held = xr.DataArray(artist).expand_dims({dim: [x] for dim, x in sel.items()})
-            viz[f"{artist['function']}_{len(viz)}"] = held.to_dataset(name=name)
     drawn.viz, drawn.aes = xr.DataTree.from_dict(viz), xr.DataTree()
     return drawn
-
-
-def _cells(options: Options) -> list[tuple[str, dict[str, object]]]:
-    from arviz_base import xarray_sel_iter
-    from arviz_base.utils import _var_names
-
-    name, var_names, how, sample_dims = map(options.pc_kwargs.get, FROM_COMBINE_PLOTS)
-    assert isinstance(options.source, xr.DataTree)
-    data = group(options.source, str(name)).sel(options.coords)
-    data = data[_var_names(var_names, data, how) or list(data)]
-    skipped = set(data.dims if "predictive" in str(name) else sample_dims or ())
-    return [cell[:2] for cell in xarray_sel_iter(data, skip_dims=skipped)]
 
 
 def _replayable(artists: list[Artist]) -> Iterator[Artist]:

@@ -122,7 +122,8 @@ def test_combine_plots(trace, backend, tmp_path):
     combined.savefig(path := tmp_path / ("a.png" if backend == "matplotlib" else "a.html"))
     assert path.stat().st_size > 5000
     if backend == "matplotlib":
-        grouped, along = combined.viz["plot"]["variance"].values[:2]
+        cells = combined.viz["plot"].to_series()
+        grouped, along = cells[cells.index.str.endswith("[variance]")][:2]
         assert grouped.get_title() == "variance"
         heights = along.collections[1].get_offsets()[:, 1]
         np.testing.assert_allclose(heights, trace["bias_variance"]["variance"])
@@ -131,10 +132,10 @@ def test_combine_plots(trace, backend, tmp_path):
 def test_combine_plots_with_arvizs_own(trace):
     plots = [(azp.plot_dist, {}), (bvd.plot_pointwise, {}), (bvd.plot_pool, {"x": "school"})]
     combined = azp.combine_plots(trace, plots, var_names=["mu"], backend="matplotlib")
-    titles = [each.get_title() for each in combined.viz["plot"]["mu"].values[1:]]
+    titles = [each.get_title() for each in combined.viz["plot"].values[1:]]
     assert titles == ["Observations of obs, in-sample", "The average model of obs"]
-    with pytest.raises(ValueError, match="room for 1"):
-        azp.combine_plots(trace, [(bvd.plot_decomposition, {})], var_names=["mu"], backend="none")
+    alone = azp.combine_plots(trace, [(bvd.plot_decomposition, {})], backend="matplotlib")
+    assert [x.get_title() for x in alone.viz["plot"].values][1:] == ["Variance is 2.7% of it"]
 
 
 @pytest.mark.parametrize(
