@@ -21,6 +21,7 @@ from pp_bvd.graphs.outline import as_bytes, outline
 from pp_bvd.graphs.rewriting import building, rebuild, stabilised
 from pp_bvd.graphs.simplify import input_like
 from pp_bvd.refitting.density import Density
+from pp_bvd.refitting.frames import Frame
 from pp_bvd.refitting.objective import Data, Layout, with_strength
 from pp_bvd.refitting.options import SEEDS
 from pp_bvd.workers import stop_if_abandoned
@@ -29,6 +30,7 @@ from pp_bvd.workers import stop_if_abandoned
 _IDLE = ("progress_bar", "progressbar", "cores", "nuts_sampler")
 # Each further attempt aims at a higher acceptance rate, and runs this many times as long.
 _ATTEMPTS = ((0.0, 1), (0.95, 3), (0.99, 6))
+_BRIEF_TUNING = 100
 # A run has failed beyond these. R-hat is that of the log density, which switched labels spare.
 _MOST_DIVERGENT, _HIGHEST_RHAT = 0.1, 1.2
 
@@ -49,23 +51,13 @@ def settings_of(
     return settings
 
 
-@dataclass(frozen=True)
-class Frame:
-    """The sampler moves in ``z``, and the parameters are ``origin + axes @ z``."""
-
-    origin: Array
-    axes: Array
-
-
 class Sampler:
-    """It compiles on first use, so once in each process. If ``framed``, each run has a frame.
+    """It compiles on first use, so once in each process.
 
     Densities that differ only in some numbers share one, and give those as data.
     """
 
-    def __init__(
-        self, density: Density, logp: Variable, numbers: Sequence[Variable], framed: bool
-    ) -> None:
+    def __init__(self, density: Density, logp: Variable, numbers: Sequence[Variable]) -> None:
         lifted = {var: input_like(np.asarray(Evaluator()(var), float)) for var in numbers}
         (logp,) = stabilised(rebuild([logp], lambda *_: None, dict(lifted)))
         inputs = (
@@ -80,13 +72,13 @@ class Sampler:
             inputs,
             self._defaults | density.own | _numbers(numbers),
         )
-        self._layout, self._framed = density.layout, framed
+        self._layout = density.layout
         self._compiled: tuple[Any, dict[str, str]] | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_compiled": None}
 
-    def model(self, data: Mapping[str, Array], frame: Frame | None) -> Any:
+    def model(self, data: Mapping[str, Array], frame: Frame) -> Any:
         """nutpie's model of one data set."""
         if self._compiled is None:
             with building():
@@ -94,7 +86,7 @@ class Sampler:
         model, names = self._compiled
         data = {**self._defaults, **data}
         given = {name: data[key] for key, name in names.items()}
-        given |= {"pp_bvd_origin": frame.origin, "pp_bvd_axes": frame.axes} if frame else {}
+        given |= {"pp_bvd_origin": frame.origin, "pp_bvd_axes": frame.axes}
         return model.with_data(**given)
 
     def _compile(self) -> tuple[Any, dict[str, str]]:
@@ -104,20 +96,18 @@ class Sampler:
             key: pytensor.shared(own[key].astype(x.dtype), f"pp_bvd_{k}", shape=x.type.shape)
             for k, (key, x) in enumerate(inputs.items())
         }
-        start, sizes = self._layout.initial, self._layout.sizes
+        frame, sizes = Frame.plain(self._layout.initial), self._layout.sizes
         # Fast math rounds differently once Numba's cache is warm, so a seed would not repeat.
         flags = pytensor.config.change_flags(numba__fastmath=False)
         with building(), flags, pm.Model(model=None) as bare:
-            theta = pm.Flat("z", shape=len(start))
-            if self._framed:
-                start = np.zeros(len(start))
-                axes = pytensor.shared(np.eye(len(start)), "pp_bvd_axes")
-                theta = pytensor.shared(start, "pp_bvd_origin") + axes @ theta
+            z, axes = pm.Flat("z", shape=sum(sizes)), pytensor.shared(frame.axes, "pp_bvd_axes")
+            theta = pytensor.shared(frame.origin, "pp_bvd_origin")
+            theta += axes @ z if axes.ndim == 2 else axes * z
             pieces = zip(parameters, np.cumsum(sizes), sizes, strict=True)
             given = {x: theta[end - size : end].reshape(x.type.shape) for x, end, size in pieces}
             given |= {inputs[key]: var for key, var in shared.items()}
             pm.Potential("logp", graph_replace(logp, given, strict=False))
-            model = nutpie.compile_pymc_model(bare, initial_points={"z": start})
+            model = nutpie.compile_pymc_model(bare)
         return model, {key: var.name for key, var in shared.items() if _reads(model, var)}
 
 
@@ -130,9 +120,7 @@ def _numbers(variables: Sequence[Variable]) -> dict[str, Array]:
 
 
 @building()
-def jobs_for(
-    densities: Sequence[Density], framed: Sequence[bool], settings: dict[str, Any]
-) -> list[NutsJob]:
+def jobs_for(densities: Sequence[Density], settings: dict[str, Any]) -> list[NutsJob]:
     """A job for each density, with as few compilations as will do."""
     graphs = [each.log_posterior() for each in densities]
     outlines = [
@@ -141,20 +129,16 @@ def jobs_for(
     ]
     alike: dict[Hashable, list[int]] = {}
     for k, each in enumerate(outlines):
-        alike.setdefault((each.steps, each.inner, framed[k]), []).append(k)
+        alike.setdefault((each.steps, each.inner), []).append(k)
     jobs: dict[int, NutsJob] = {}
     for first, *others in alike.values():
         columns = zip(*(outlines[k].numbers for k in (first, *others)), strict=True)
         differing = [each for each in columns if others and len(set(map(as_bytes, each))) > 1]
         try:
-            sampler = Sampler(
-                densities[first], graphs[first], [x[0] for x in differing], framed[first]
-            )
+            sampler = Sampler(densities[first], graphs[first], [x[0] for x in differing])
         except TypeError, ValueError, IndexError:
             # An index or a length differs, which no number can stand for.
-            samplers = {
-                k: Sampler(densities[k], graphs[k], (), framed[k]) for k in (first, *others)
-            }
+            samplers = {k: Sampler(densities[k], graphs[k], ()) for k in (first, *others)}
             jobs |= {
                 k: NutsJob(each, {}, densities[k].layout, settings) for k, each in samplers.items()
             }
@@ -174,7 +158,7 @@ class NutsJob:
     settings: dict[str, Any]
 
     def __call__(
-        self, data: Data, frames: Mapping[float, Frame | None], seed: Sequence[int]
+        self, data: Data, frames: Mapping[float, Frame], seed: Sequence[int]
     ) -> dict[str, Array]:
         """For each strength in ``frames``, draws as (parameters, draws), with diagnostics."""
         runs = []
@@ -184,7 +168,7 @@ class NutsJob:
             runs.append(self._sample(model, frame, np.random.default_rng(seed)))
         return {name: np.array([run[name] for run in runs]) for name in runs[0]}
 
-    def _sample(self, model: Any, frame: Frame | None, rng: np.random.Generator) -> dict[str, Any]:
+    def _sample(self, model: Any, frame: Frame, rng: np.random.Generator) -> dict[str, Any]:
         """The draws are NaN if every attempt fails."""
         asked = self.settings
         shape = (len(self.layout.initial), asked["chains"] * asked["draws"])
@@ -194,6 +178,8 @@ class NutsJob:
                 "draws": asked["draws"] * factor,
                 "tune": asked["tune"] * min(factor, 3),
             }
+            if frame.is_adapted and attempt == 1:
+                settings["tune"] = min(settings["tune"], _BRIEF_TUNING)
             if target > asked.get("target_accept", 0):
                 settings["target_accept"] = target
             try:
@@ -201,8 +187,7 @@ class NutsJob:
             except RuntimeError as error:
                 report |= {"attempts": attempt, "failure": str(error).partition("\n")[0]}
                 continue
-            if frame:
-                theta = frame.origin[:, None, None] + np.tensordot(frame.axes, theta, 1)
+            theta = frame.parameters(theta)
             r_hat = np.nan_to_num(_r_hat(logp), nan=np.inf)
             report |= {"attempts": attempt, "divergences": diverging[:, ::factor].sum()}
             report["r_hat"] = np.max(_r_hat(theta))

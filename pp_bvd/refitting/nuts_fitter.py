@@ -1,6 +1,7 @@
 """A posterior for each data set. Importing this imports nutpie."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,15 +14,17 @@ from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.designs.design import Design
 from pp_bvd.refitting.errors import FitError
 from pp_bvd.refitting.fitters import Fits, Fitter, Result, Tasks
+from pp_bvd.refitting.frames import MOST_ROTATED, Frame
 from pp_bvd.refitting.modes.search import (
     find_mode,
     refuse_improper,
 )
-from pp_bvd.refitting.nuts import Frame, NutsJob, jobs_for
+from pp_bvd.refitting.nuts import NutsJob, jobs_for
 from pp_bvd.refitting.objective import Data
 
 _MOST_FAILED = 0.2
-_MOST_FRAMED = 100
+# The full fit lends its frame to at least so many refits, if it has mixed and has draws enough.
+_FEWEST_REFITS, _HIGHEST_RHAT, _FEWEST_DRAWS = 8, 1.2, 200
 
 
 class NutsFitter(Fitter):
@@ -36,22 +39,30 @@ class NutsFitter(Fitter):
     def for_all(
         cls, densities: Sequence[Density], data: Sequence[Data], settings: dict[str, Any], seed: int
     ) -> list[NutsFitter]:
-        jobs = jobs_for(densities, list(map(_is_framed, densities)), settings)
+        jobs = jobs_for(densities, settings)
         return [cls(*each, seed) for each in zip(densities, data, jobs, strict=True)]
 
     @property
     def n_chains(self) -> int:
         return int(self._job.settings["chains"])
 
-    def _find_frame(self, strength: float) -> Frame | None:
-        if not _is_framed(self.density):
-            return None
+    def _find_frame(self, strength: float) -> Frame:
         data, initial = self.reference_data, self.density.layout.initial
+        if not _has_useful_mode(self.density):
+            return Frame.plain(initial)
         try:
             guide = find_mode(self.density.objective(data), data, strength)
         except FitError:
-            return Frame(initial, np.eye(len(initial)))
+            return Frame.plain(initial)
         return Frame(guide.start[:, 0], guide.shape.axes(np.ones(len(initial), bool)))
+
+    def _adapted_frame(self, strength: float) -> Frame:
+        with suppress(FitError):
+            full = self.posterior(strength)
+            theta = full.theta[:, 0]
+            if full.diagnostics["r_hat"][0] < _HIGHEST_RHAT and theta.shape[1] >= _FEWEST_DRAWS:
+                return self._frame(strength).adapted_to(theta)
+        return self._frame(strength)
 
     def _refuse_improper(self, data: Data, strength: float) -> None:
         problem = self.density.problem
@@ -77,7 +88,9 @@ class NutsFitter(Fitter):
 
     def tasks(self, design: Design, strengths: Sequence[float]) -> Tasks:
         self._refuse_improper(self.reference_data, strengths[-1])
-        frames = {each: self._frame(each) for each in strengths}
+        # Supplied data sets may be nothing like the first.
+        are_alike = design.kind != "supplied" and design.count >= _FEWEST_REFITS
+        frames = {x: (self._adapted_frame if are_alike else self._frame)(x) for x in strengths}
 
         def arguments(refits: Array) -> tuple[object, ...]:
             return design.take(refits), frames, [self._seed, 1 + int(refits[0])]
@@ -100,9 +113,9 @@ class NutsFitter(Fitter):
         ]
 
 
-def _is_framed(density: Density) -> bool:
+def _has_useful_mode(density: Density) -> bool:
     """Near a mode that the data settle, its Hessian removes the correlations that slow NUTS."""
-    small = 1 < len(density.layout.initial) <= _MOST_FRAMED
+    small = 1 < len(density.layout.initial) <= MOST_ROTATED
     return small and density.has_ample_rows and not density.problem.learned_scales
 
 

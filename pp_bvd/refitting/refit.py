@@ -63,7 +63,8 @@ def refit(
     prior_potentials : collection of str, optional
         The model's Potentials, to declare that they are part of the prior and hold no rows.
     sample_kwargs : dict, optional
-        For ``nutpie.sample``. The defaults are ``draws=250, tune=400, chains=2``.
+        For ``nutpie.sample``. The defaults are ``draws=250, tune=400, chains=2``. Refits that
+        start from the full fit's adaptation tune for at most 100 steps.
     random_seed : int or Generator, optional
         One seed gives the same refits on any executor.
     executor : concurrent.futures.Executor, optional

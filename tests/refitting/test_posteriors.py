@@ -142,3 +142,18 @@ def test_an_improper_posterior_is_refused():
         pm.Bernoulli("y", logit_p=pm.Flat("b") * X[:, 0], observed=X[:, 0] > 0)
     with pytest.raises(ValueError, match="improper"):
         bvd.refit(model, fit="nuts", random_seed=0)
+
+
+def test_refits_borrow_the_full_fits_adaptation(monkeypatch):
+    """Coefficients that are badly scaled and nearly collinear, with too few rows for a Hessian."""
+    from pp_bvd.refitting import nuts
+
+    rng, tuning, run = np.random.default_rng(3), [], nuts._run
+    x = (rng.normal(size=(20, 1)) + 0.05 * rng.normal(size=(20, 4))) * [1e-3, 1, 30, 1e3]
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Normal("b", 0, 1e5, shape=4), 1, observed=np.zeros(20))
+    monkeypatch.setattr(nuts, "_run", lambda *args: tuning.append(args[2]["tune"]) or run(*args))
+    refits = bvd.refit(model, 12, fit="nuts", simulate_from={"b": np.zeros(4)}, random_seed=0)
+    assert tuning == [400] + [100] * 12
+    sd = refits.posterior["b"].std("draw").mean("chain")
+    np.testing.assert_allclose(sd, np.sqrt(np.linalg.inv(x.T @ x).diagonal()), 0.06)
