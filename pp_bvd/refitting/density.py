@@ -254,7 +254,10 @@ class Density:
         fit, prior = outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]
         both = [a + b for a, b in zip(fit, prior, strict=True)]
         objective = Objective(
-            self.layout, self._function(inputs, both), self._function(inputs, prior)
+            self.layout,
+            self._function(inputs, both),
+            self._function(inputs, prior),
+            self.problem.has_one_mode,
         )
         self._check(objective, data)
         return objective

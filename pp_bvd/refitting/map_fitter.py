@@ -10,6 +10,7 @@ from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.designs.design import Design
 from pp_bvd.refitting.errors import FitError, RoughError
 from pp_bvd.refitting.fitters import Fits, Fitter, Result, Tasks
+from pp_bvd.refitting.modes.hessian_free import Scales
 from pp_bvd.refitting.modes.search import (
     Guide,
     ModeJob,
@@ -91,6 +92,11 @@ class MapFitter(Fitter):
                 - objective(guide.mode, with_strength(self.reference_data, strength))[1]
             )
             free = ~guide.kinks.at(guide.mode)[:, 0]
+            if isinstance(guide.shape, Scales):
+                theta, data = np.repeat(guide.mode, design.count, 1), self.reference_data
+                return guide.shape.newton_steps(
+                    objective, with_strength(data, strength), theta, pull, 1e-5
+                )
             if free.all():
                 return -guide.shape.solve(pull)
             axes = guide.shape.axes(free)

@@ -75,9 +75,10 @@ class OfParameters:
     inputs: list[str]
 
     def __call__(self, theta: Array, data: Data) -> list[Array]:
-        count = theta.shape[-1]
+        # A large design matrix is read from memory for each batch, which must repay that.
+        count, least = theta.shape[-1], 8 if len(theta) < 1000 else 64
         step = max(
-            _CACHE_CELLS // self.function.width, min(8, _MEMORY_CELLS // self.function.width), 1
+            _CACHE_CELLS // self.function.width, min(least, _MEMORY_CELLS // self.function.width), 1
         )
         if count <= step * 1.5:
             return self._run(theta, data)
@@ -101,6 +102,7 @@ class Objective:
     layout: Layout
     whole: OfParameters
     prior: OfParameters
+    has_one_mode: bool
 
     def __call__(self, theta: Array, data: Data, prior_only: bool = False) -> tuple[Array, Array]:
         """Values and gradients. The value is infinite where either is unusable."""

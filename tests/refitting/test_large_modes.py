@@ -41,3 +41,36 @@ def test_huge_counts(size):
         rate = np.exp(design[seen] @ b)
         score = design[seen].T @ (y[seen] - rate) - b / 100**2
         assert np.abs(score).max() < 1e-3 * np.sqrt(rate.sum())
+
+
+def wide_design(rng, n_rows, n_columns):
+    """Correlated predictors, in units that differ a millionfold."""
+    units = 10 ** rng.uniform(-3, 3, n_columns)
+    shared = rng.normal(size=(n_rows, 3)) @ rng.normal(size=(3, n_columns))
+    return (rng.normal(size=(n_rows, n_columns)) + shared) * units, units
+
+
+@pytest.mark.parametrize("prior", [0.02, 1.0])
+def test_more_coefficients_than_a_hessian_could_hold(prior):
+    rng = np.random.default_rng(2)
+    (x, units), y = wide_design(rng, 40, 6000), rng.normal(size=40)
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Normal("b", 0, prior / units), 1, observed=y)
+    refits = bvd.refit(model, 3, resample="halves", random_seed=0)
+    for b, seen in zip(refits.posterior["b"].values[0], in_bag(refits), strict=True):
+        z = x[seen] * prior / units
+        expected = z.T @ np.linalg.solve(z @ z.T + np.eye(20), y[seen])
+        np.testing.assert_allclose(b * units / prior, expected, atol=1e-5)
+
+
+def test_a_comparison_is_the_same_without_a_hessian(monkeypatch):
+    rng = np.random.default_rng(3)
+    (x, units), y = wide_design(rng, 60, 150), rng.poisson(3, 60)
+    with pm.Model() as model:
+        eta = pm.Flat("a") + x @ pm.Normal("b", 0, 0.05 / units)
+        pm.Poisson("y", pm.math.exp(eta), observed=y)
+    whole = bvd.compare_priors(model, {"own": {}}, 10, random_seed=0).table
+    monkeypatch.setattr("pp_bvd.refitting.modes.hessian_free.FEWEST_PARAMETERS", 100)
+    monkeypatch.setattr("pp_bvd.refitting.modes.curvature.dense_hessian", None)
+    without = bvd.compare_priors(model, {"own": {}}, 10, random_seed=0).table
+    np.testing.assert_allclose(without, whole, 1e-3)

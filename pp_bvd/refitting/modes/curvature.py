@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,9 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from pp_bvd.arrays import Array
-from pp_bvd.refitting.modes.hessian import dense_hessian, grouped_hessian
+from pp_bvd.refitting.modes import hessian_free
+from pp_bvd.refitting.modes.hessian import axes_of, dense_hessian, grouped_hessian
+from pp_bvd.refitting.modes.hessian_free import Scales
 from pp_bvd.refitting.objective import Data, Objective
 
 # Differences are taken over this many standard deviations.
@@ -93,10 +95,7 @@ class Curvature:
 
     def axes(self, which: Array) -> Array:
         """Directions within these coordinates, each a standard deviation long, as columns."""
-        values, vectors = np.linalg.eigh(self._block(which))
-        axes = np.zeros((len(which), len(values)))
-        axes[which] = vectors / np.sqrt(np.maximum(values, 1e-12)) / self.scale[which]
-        return axes
+        return axes_of(self._block(which), self.scale, which)
 
     def norm(self, steps: Array) -> Array:
         """``s' H s`` for each column."""
@@ -157,23 +156,30 @@ class SparseCurvature(Curvature):
         return np.ascontiguousarray(self._factor[1].solve(gradient / self.scale)) / self.scale
 
 
+type Shape = Curvature | Scales
+
+
 def curvature_at(
-    objective: Objective, theta: Array, data: Data, kinks: Kinks, near: Curvature | None
-) -> Curvature:
+    objective: Objective, theta: Array, data: Data, kinks: Kinks, near: Shape | None
+) -> Shape:
     """By central differences of the gradient, with steps that a nearby Hessian sizes."""
 
-    def gradients(points: Array) -> Array:
-        value, gradient = objective(points, data)
+    def gradients(points: Array, prior_only: bool) -> Array:
+        value, gradient = objective(points, data, prior_only)
         return np.where(np.isfinite(value), kinks.smooth(points, gradient), np.nan)
 
-    def change(moves: Array) -> Array:
-        return (gradients(theta + moves) - gradients(theta - moves)) / 2
+    def change(moves: Array, prior_only: bool = False) -> Array:
+        return (gradients(theta + moves, prior_only) - gradients(theta - moves, prior_only)) / 2
 
     layout = objective.layout
     widest = 1e-2 * np.where(layout.transformed[:, None], 1, 1 + np.abs(theta))
     steps = 1e-3 * widest if near is None else np.minimum(_STEP / near.scale, widest)
+    is_large = len(theta) > hessian_free.FEWEST_PARAMETERS and objective.has_one_mode
+    is_large &= not kinks.exist and kinks.flat.sum() <= hessian_free.MOST_FLAT
     for _ in range(4):
         hessian = None if kinks.exist else grouped_hessian(change, steps[:, 0], layout)
+        if hessian is None and is_large:
+            return Scales.of(change, partial(change, prior_only=True), steps, kinks.flat)
         found: Curvature
         if hessian is None:
             hessian = dense_hessian(change, steps[:, 0])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pp_bvd.arrays import Array
-from pp_bvd.refitting.modes.curvature import Curvature, Kinks
+from pp_bvd.refitting.modes.curvature import Curvature, Kinks, Shape
 from pp_bvd.refitting.objective import Data, Objective, of_refits
 
 _MEMORY = 12
@@ -49,9 +49,11 @@ class _State:
 
 
 def descend(
-    objective: Objective, data: Data, start: Array, shape: Curvature, kinks: Kinks, max_steps: int
+    objective: Objective, data: Data, start: Array, shape: Shape, kinks: Kinks, max_steps: int
 ) -> tuple[Array, Array]:
     """The points reached from ``start``, and whether each is stationary."""
+    if not isinstance(shape, Curvature):
+        return shape.descend(objective, data, start)
     transformed = objective.layout.transformed
     if (kinks.slope > 0).sum() < _MANY_KINKS:
         return _descend(objective, transformed, data, start, shape, kinks, max_steps)

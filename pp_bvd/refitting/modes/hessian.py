@@ -65,3 +65,11 @@ def _by_group(layout: Layout, count: int) -> Array:
     parts = (x[..., 0] for x in layout.split(np.arange(len(layout.initial))[:, None]))
     grouped = (np.moveaxis(x, x.shape.index(count), 0) for x in parts if count in x.shape)
     return np.hstack([x.reshape(count, -1) for x in grouped])
+
+
+def axes_of(block: Array, scale: Array, which: Array) -> Array:
+    """Directions that are each a standard deviation long, from a scaled Hessian among ``which``."""
+    values, vectors = np.linalg.eigh(block)
+    axes = np.zeros((len(which), len(values)))
+    axes[which] = vectors / np.sqrt(np.maximum(values, 1e-12)) / scale[which]
+    return axes

@@ -13,7 +13,7 @@ import numpy as np
 from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
 from pp_bvd.refitting.errors import FitError, NoModeError, RoughError, UnconfinedError
-from pp_bvd.refitting.modes.curvature import Curvature, Kinks, curvature_at
+from pp_bvd.refitting.modes.curvature import Curvature, Kinks, Shape, curvature_at
 from pp_bvd.refitting.modes.descent import descend
 from pp_bvd.refitting.objective import Data, Objective, of_refits, with_strength
 from pp_bvd.workers import fast_arithmetic
@@ -32,7 +32,7 @@ class Guide:
 
     strength: float
     mode: Array
-    shape: Curvature
+    shape: Shape
     kinks: Kinks
     # The point from which it was found, and the one from which other data sets set out.
     origin: Array
@@ -44,7 +44,7 @@ def find_mode(
     data: Data,
     strength: float,
     first: Array | None = None,
-    shape: Curvature | None = None,
+    shape: Shape | None = None,
 ) -> Guide:
     """One data set's mode, from ``first`` if that leads to one, else from PyMC's initial point."""
     data = with_strength(data, strength)
@@ -101,8 +101,8 @@ def _starts(objective: Objective, first: Array | None) -> Iterator[Array]:
 
 
 def _climb(
-    objective: Objective, data: Data, origin: Array, shape: Curvature | None, kinks: Kinks
-) -> tuple[Array, Curvature]:
+    objective: Objective, data: Data, origin: Array, shape: Shape | None, kinks: Kinks
+) -> tuple[Array, Shape]:
     layout, theta = objective.layout, origin
     if not np.isfinite(objective(theta, data)[0]):
         raise FitError(
@@ -142,7 +142,7 @@ def _climb(
 
 
 def _refuse_open_directions(
-    objective: Objective, data: Data, theta: Array, shape: Curvature, kinks: Kinks
+    objective: Objective, data: Data, theta: Array, shape: Shape, kinks: Kinks
 ) -> None:
     """Where the prior is flat, the data alone must raise the objective on both sides."""
     which = kinks.flat & ~objective.layout.transformed
@@ -166,7 +166,7 @@ def _guide(
     objective: Objective,
     strength: float,
     mode: Array,
-    shape: Curvature,
+    shape: Shape,
     kinks: Kinks,
     origin: Array,
 ) -> Guide:
@@ -178,6 +178,7 @@ def _guide(
 
 def without_leak(objective: Objective, guide: Guide, pilot: Data, count: int) -> Guide:
     """If there are several modes, starting at the guide's would reveal the rows left out."""
+    assert isinstance(guide.shape, Curvature)
     data = with_strength(pilot, guide.strength)
     with fast_arithmetic():
         (warm, settled), (cold, arrived) = (
