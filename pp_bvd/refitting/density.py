@@ -257,7 +257,7 @@ class Density:
             self.layout,
             self._function(inputs, both),
             self._function(inputs, prior),
-            self.problem.has_one_mode,
+            self.problem.has_one_mode and not self.problem.learned_scales,
         )
         self._check(objective, data)
         return objective

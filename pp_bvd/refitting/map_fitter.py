@@ -10,15 +10,17 @@ from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.designs.design import Design
 from pp_bvd.refitting.errors import FitError, RoughError
 from pp_bvd.refitting.fitters import Fits, Fitter, Result, Tasks
-from pp_bvd.refitting.modes.hessian_free import Scales
+from pp_bvd.refitting.modes.curvature import Kinks
+from pp_bvd.refitting.modes.hessian_free import MOST_FLAT, Scales
 from pp_bvd.refitting.modes.search import (
     Guide,
     ModeJob,
     best_of,
     find_mode,
+    unconfined,
     without_leak,
 )
-from pp_bvd.refitting.objective import Data, with_strength
+from pp_bvd.refitting.objective import Data, Objective, with_strength
 from pp_bvd.workers import fast_arithmetic
 
 _PILOT = 8
@@ -39,11 +41,21 @@ class MapFitter(Fitter):
             near = self._guides.get(stronger) if stronger else None
             first = (near.start, near.shape) if near else ()
             objective = self.density.objective(data)
+            self._refuse_too_many_flat(objective, strength)
             guide = find_mode(objective, data, strength, *first)
             if not self.density.problem.has_one_mode:
                 guide = best_of(objective, data, guide, self._prior_draws)
             self._guides[strength] = guide
         return self._guides[strength]
+
+    def _refuse_too_many_flat(self, objective: Objective, strength: float) -> None:
+        """The search would find the same, but only from a dense Hessian."""
+        layout = objective.layout
+        if len(layout.initial) > MOST_FLAT and objective.has_one_mode:
+            with fast_arithmetic():
+                flat = Kinks.of(objective, with_strength(self.reference_data, strength)).flat
+            if (flat := flat & ~layout.transformed).sum() > self.density.problem.n_predictions:
+                raise unconfined(layout.owners(flat))
 
     def reference(self, strength: float) -> tuple[Array, Array]:
         guide = self.guide(strength)

@@ -1,5 +1,6 @@
 """A model as refitting sees it: its parameters, its outcomes, and perhaps other priors."""
 
+import math
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
@@ -141,6 +142,11 @@ class Problem:
             and all(map(shapes.is_linear_or_its_link, parameters))
             and all(size_of(x) == 1 or isinstance(x.owner.op, _CONCAVE_PRIORS) for x in priors)
         )
+
+    @cached_property
+    def n_predictions(self) -> int:
+        """How many numbers the likelihood reads. The data can settle no more parameters."""
+        return sum(math.prod(shape_of(each)) for each in self._shapes[2])
 
     @property
     def auxiliary(self) -> set[str]:

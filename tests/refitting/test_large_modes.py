@@ -74,3 +74,14 @@ def test_a_comparison_is_the_same_without_a_hessian(monkeypatch):
     monkeypatch.setattr("pp_bvd.refitting.modes.curvature.dense_hessian", None)
     without = bvd.compare_priors(model, {"own": {}}, 10, random_seed=0).table
     np.testing.assert_allclose(without, whole, 1e-3)
+
+
+def test_a_path_of_more_coefficients_than_a_hessian_could_hold():
+    rng = np.random.default_rng(4)
+    x, y = rng.normal(size=(12, 5200)), rng.normal(size=12)
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Normal("b", 0, 0.01, shape=5200), 1, observed=y)
+    with pytest.warns(UserWarning, match="move without limit"):
+        path = bvd.shrinkage_path(model, "b", [0, 1], 4, random_seed=0)
+    expected = x.T @ np.linalg.solve(x @ x.T + 1e4 * np.eye(12), y)
+    np.testing.assert_allclose(path.estimates["b"][0], expected, atol=1e-8)

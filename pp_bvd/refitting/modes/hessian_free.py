@@ -14,7 +14,7 @@ from pp_bvd.arrays import Array
 from pp_bvd.refitting.modes.hessian import Change, axes_of
 from pp_bvd.refitting.objective import Data, Objective, of_refits
 
-FEWEST_PARAMETERS, MOST_FLAT = 1000, 100
+FEWEST_PARAMETERS, MOST_FLAT = 200, 100
 _PROBES, _ROUNDS = 12, 6
 _MOST_ITERATIONS, _MOST_STEPS, _MOST_HALVINGS = 400, 40, 30
 # The squared distance from the mode, in standard deviations, from which one more step is enough.

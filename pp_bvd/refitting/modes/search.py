@@ -154,12 +154,16 @@ def _refuse_open_directions(
     if (open_ended := ~((rises > 0.2) & (rises < 5)).all(0)).any():
         moves = np.abs(steps[:, open_ended] * shape.scale)
         names = objective.layout.owners((moves > 0.1 * moves.max(0)).any(1))
-        raise UnconfinedError(
-            f"No single finite mode exists on {{data}}: under its flat prior, {listed(names)} can "
-            "move without limit and fit no worse. The classes are separable, or the rows are too "
-            "few for the predictors. The posterior is improper too. Give it a proper prior, such "
-            "as a wide Normal."
-        )
+        raise unconfined(names)
+
+
+def unconfined(names: Sequence[str]) -> UnconfinedError:
+    return UnconfinedError(
+        f"No single finite mode exists on {{data}}: under its flat prior, {listed(names)} can "
+        "move without limit and fit no worse. The classes are separable, or the rows are too "
+        "few for the predictors. The posterior is improper too. Give it a proper prior, such "
+        "as a wide Normal."
+    )
 
 
 def _guide(
