@@ -80,11 +80,25 @@ def _series(x: Array) -> Array:
     return total
 
 
-def shape_divergence(pooled: Array, shape: Array, rest: Array) -> Array:
-    """KL between Gammas of one mean and different shapes. ``rest`` is ``stirling_rest(shape)``."""
+def digamma_gap(x: Array) -> Array:
+    """``digamma(x) - log(x)``."""
+    return np.where(
+        x < 1e3, special.digamma(x) - np.log(x), -(0.5 + (1 - 0.1 / x**2) / (12 * x)) / x
+    )
+
+
+def shape_divergence(pooled: Array, shape: Array) -> Array:
+    """KL between Gammas of one mean and different shapes."""
     step = shape - pooled
-    slope = special.digamma(pooled) - np.log(pooled) + 0.5 / pooled
-    bend = rest - stirling_rest(pooled) - step * slope
+    if pooled.shape[-1] == 1 and step.size and 1e-6 < pooled.min() <= pooled.max() < 1e4:
+        ratio = (np.maximum(step.max(-1), -step.min(-1)) / pooled[..., 0]).max(initial=1e-6)
+        if ratio < 0.25:
+            # Taylor's series needs no logarithm. It is good to 1e-10.
+            k = _powers(1 + np.ceil(np.log(1e-10) / np.log(ratio)))
+            terms = (special.zeta(k, pooled) - pooled ** (1 - k) / (k - 1)) * (-1.0) ** k / k
+            return _from_the_square(terms, step, np.square(step))
+    slope = digamma_gap(pooled) + 0.5 / pooled
+    bend = stirling_rest(shape) - stirling_rest(pooled) - step * slope
     close = np.abs(step) < 1e-4 * pooled
     if close.any():
         # The difference above is rounding noise here; two Taylor terms are exact.
@@ -120,8 +134,17 @@ def log_beta_gap(centres: list[Array], steps: list[Array], weights: Array) -> Ar
 
 def _gammaln_gap(centre: Array, step: Array, square: Array, last: float) -> Array:
     """The terms of ``gammaln(centre + step)`` from the second power to the ``last``."""
-    powers = np.arange(last, 1, -1).reshape(-1, 1, 1, 1)
-    highest, *middle, lowest = special.zeta(powers, centre) * (-1.0) ** powers / powers
+    k = _powers(last)
+    return _from_the_square(special.zeta(k, centre) * (-1.0) ** k / k, step, square)
+
+
+def _powers(last: float) -> Array:
+    return np.arange(last, 1, -1).reshape(-1, 1, 1, 1)
+
+
+def _from_the_square(coefficients: Array, step: Array, square: Array) -> Array:
+    """A polynomial with no term below the square, by Horner's rule. The highest comes first."""
+    highest, *middle, lowest = coefficients
     result: Array = highest * step
     for coefficient in middle:
         result += coefficient

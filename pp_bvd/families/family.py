@@ -37,7 +37,7 @@ class BlockSize:
 
 # The integrator needs many rows to spread its overhead over. A formula's block is large enough
 # that threads seldom wait for the interpreter, and small enough for the cache.
-FOR_INTEGRALS, FOR_FORMULAS = BlockSize(3 * 2**18, 256, 2**23), BlockSize(2**18, 2**16)
+FOR_INTEGRALS, FOR_FORMULAS = BlockSize(3 * 2**19, 512, 2**23), BlockSize(2**18, 2**16)
 
 
 _PILOT, _OUTCOMES = 16, 6

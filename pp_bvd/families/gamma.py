@@ -11,6 +11,7 @@ from pp_bvd.arrays.averages import average
 from pp_bvd.arrays.factored import Factored, Product
 from pp_bvd.arrays.special import (
     HALF_LOG_2PI,
+    digamma_gap,
     gap,
     log_beta_gap,
     ratio_gap,
@@ -21,49 +22,44 @@ from pp_bvd.families.base import ClosedForm, Frozen, Signatures, averaged, log_f
 from pp_bvd.families.family import Pooled
 from pp_bvd.integrate.members import Landmarks
 
-_REST_OF_ONE = stirling_rest(np.ones((1, 1, 1)))
-
 
 class Gamma(ClosedForm):
-    """Parameters: the shape, the log of rate over shape, and ``stirling_rest`` of the shape."""
+    """Parameters: the shape, and the log of rate over shape."""
 
     signatures: Signatures = (("alpha", "beta"), ("mu", "sigma"))
-
-    def prepare(self, keyword: str, value: Array) -> dict[str, Array]:
-        return {keyword: value} | ({"rest": stirling_rest(value)} if keyword == "alpha" else {})
 
     def parametrize(self, given: dict[str, Array]) -> Params:
         if "mu" in given:
             alpha = np.square(given["mu"] / given["sigma"])
-            return [alpha, -np.log(given["mu"]), stirling_rest(alpha)]
+            return [alpha, -np.log(given["mu"])]
         alpha = given["alpha"]
         log_rate = given["log_rate"] if "log_rate" in given else np.log(given["beta"] / alpha)
-        return [alpha, log_rate, given["rest"]]
+        return [alpha, log_rate]
 
     def logp(self, params: Params, y: Array) -> Array:
-        alpha, log_rate, rest = params
+        alpha, log_rate = params
         log_y = np.log(y)
-        result = (0.5 * np.log(alpha) - HALF_LOG_2PI - rest) - alpha * gap(log_rate + log_y)
+        result = -_depth(alpha) - alpha * gap(log_rate + log_y)
         result -= log_y
         if (y > 0).all():
             return result
         return within(y >= 0, np.where(y == 0, special.xlogy(alpha - 1, y) + log_rate, result))
 
     def centre(self, params: Params, weights: Array) -> Params:
-        alpha, log_rate, _ = params
+        alpha, log_rate = params
         pooled = average(alpha, weights)
         rate = average(np.exp(log_rate), weights * alpha / pooled)
-        return pooled, np.log(rate), stirling_rest(pooled)
+        return pooled, np.log(rate)
 
     def divergence(self, first: Params, second: Params) -> Array:
-        shapes = shape_divergence(first[0], second[0], second[2])
+        shapes = shape_divergence(first[0], second[0])
         return second[0] * gap(second[1] - first[1]) + shapes
 
     def pool(self, params: Params, weights: Array) -> Pooled:
         return self.expanded(params, weights, np.ones((1, 1, 1)))[0]
 
     def expanded(self, params: Params, weights: Array, y: Array) -> tuple[Pooled, Factored]:
-        alpha, log_rate, rest = params
+        alpha, log_rate = params
         pooled, level = average(alpha, weights), average(log_rate, weights)
         step = log_rate - level
         bend = gap(step)
@@ -78,11 +74,13 @@ class Gamma(ClosedForm):
 
         # The steps from the mean log rate are small, so these sums cancel little.
         excess = Factored(Product(step, 1.0, alpha), Product(bend, 1.0, alpha)).average(weights)
-        shapes = shape_divergence(pooled, alpha, rest)
+        shapes = shape_divergence(pooled, alpha)
         divergences = Factored(*gaps(-np.log1p(excess / pooled)), shapes)
-        depth = HALF_LOG_2PI + rest - 0.5 * np.log(alpha)
+        # The divergence of the shapes is how far the depth lies above its tangent.
+        tangent = Product(alpha - pooled, digamma_gap(pooled))
         log_y, jacobian = self.logs(y)
-        return averaged(divergences, weights), Factored(*gaps(level + log_y), depth, jacobian)
+        losses = Factored(*gaps(level + log_y), _depth(pooled), tangent, shapes, jacobian)
+        return averaged(divergences, weights), losses
 
     @staticmethod
     def logs(y: Array) -> tuple[Array, Array]:
@@ -99,6 +97,11 @@ class Gamma(ClosedForm):
         return stats.gamma(keywords["alpha"], scale=1 / keywords["beta"])
 
 
+def _depth(alpha: Array) -> Array:
+    """``gammaln(alpha) - alpha log(alpha) + alpha``."""
+    return np.asarray(HALF_LOG_2PI + stirling_rest(alpha) - 0.5 * np.log(alpha))
+
+
 class Exponential(Gamma):
     """A Gamma of shape one."""
 
@@ -107,7 +110,7 @@ class Exponential(Gamma):
     def parametrize(self, given: dict[str, Array]) -> Params:
         if "scale" in given:
             given = {"lam": 1 / given["scale"]}
-        return [np.ones((1, 1, 1)), log_from(given, "lam"), _REST_OF_ONE]
+        return [np.ones((1, 1, 1)), log_from(given, "lam")]
 
     def keywords(self, params: Params) -> dict[str, Array]:
         return {"lam": np.exp(params[1])}
@@ -122,7 +125,7 @@ class InverseGamma(Gamma):
     def parametrize(self, given: dict[str, Array]) -> Params:
         if "mu" in given:
             ratio = np.square(given["mu"] / given["sigma"])
-            given = self.prepare("alpha", ratio + 2) | {"beta": given["mu"] * (ratio + 1)}
+            given = {"alpha": ratio + 2, "beta": given["mu"] * (ratio + 1)}
         return super().parametrize(given)
 
     def logp(self, params: Params, y: Array) -> Array:
@@ -180,10 +183,10 @@ class Dirichlet(ClosedForm):
     def divergence(self, first: Params, second: Params) -> Array:
         ours, theirs = self.concentrations(first), self.concentrations(second)
         pooled, total = reduce(np.add, ours), reduce(np.add, theirs)
-        result = -shape_divergence(pooled, total, stirling_rest(total))
+        result = -shape_divergence(pooled, total)
         for own, a in zip(ours, theirs, strict=True):
             result += a * ratio_gap((own / pooled) * (total / a))
-            result += shape_divergence(own, a, stirling_rest(a))
+            result += shape_divergence(own, a)
         return result
 
     def pool(self, params: Params, weights: Array) -> Pooled:

@@ -31,3 +31,19 @@ def test_against_mpmath(centre, spread, together):
         variance = constant - log_beta(mean)
     assert result.variance == pytest.approx(float(variance), rel=1e-8, abs=1e-14)
     assert result.error == pytest.approx(float(error), rel=1e-8)
+
+
+@pytest.mark.parametrize("size", [1e-3, 0.7, 40, 9e3, 1e7])
+@pytest.mark.parametrize("spread", [1e-7, 0.01, 0.07, 0.5])
+def test_gamma_shapes_that_vary_by_row(size, spread):
+    alpha = size * np.exp(spread * np.random.default_rng(0).normal(size=(30, 2)))
+    trace = bvd.from_predictions([1.0, 1.0], "Gamma", alpha=alpha, beta=alpha)
+    found = bvd.decompose(trace).pointwise
+    with mpmath.workdps(60):
+        for row, column in enumerate(alpha.T):
+            shapes = list(map(mpmath.mpf, column))
+            *own, pool = (
+                mpmath.loggamma(a) - a * mpmath.log(a) + a for a in [*shapes, sum(shapes) / 30]
+            )
+            assert found["variance"][row] == pytest.approx(float(sum(own) / 30 - pool), 1e-8, 1e-22)
+            assert found["error"][row] == pytest.approx(float(sum(own) / 30), 1e-10)
