@@ -16,7 +16,7 @@ _compiling = ContextVar("compiling", default=False)
 @contextmanager
 def compiled(wanted: bool) -> Iterator[None]:
     """The job decides, and not what happens to be loaded, so that a run repeats to the last bit."""
-    before = _compiling.set(wanted)
+    before = _compiling.set(wanted or _compiling.get())
     try:
         yield
     finally:

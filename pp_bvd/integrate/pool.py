@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pp_bvd.arrays import Array, Params
+from pp_bvd.arrays import Array, Params, elementary
 from pp_bvd.arrays.averages import average, uniform
 from pp_bvd.integrate.apart import integrate_apart
 from pp_bvd.integrate.compress import choose_pilot, compress
@@ -25,6 +25,8 @@ _WIDE_ROWS = 50
 DEPTH, MOMENT_DEPTH = 50, 400
 # The panels follow one member's mass, and a pool this far from it may lie outside them.
 _FAR_APART = 10
+# Rows times members. Each is scored at hundreds of outcomes, so these repay compiled arithmetic.
+_MANY_WIDE = 2**18
 _UNFELT = 1e-18
 _NARROW = 0.01
 
@@ -89,7 +91,8 @@ def integrate(
             taken_apart[rows[wide]] = True
             for start in range(0, len(wide), _WIDE_ROWS):
                 group = wide[start : start + _WIDE_ROWS]
-                apart = integrate_apart(theirs := some.rows(group))
+                with elementary.compiled(len(wide) * some.count >= _MANY_WIDE):
+                    apart = integrate_apart(theirs := some.rows(group))
                 assert apart.by_member is not None
                 yield Part(rows[group], apart, theirs, -apart.by_member)
                 left[group] = ~apart.converged

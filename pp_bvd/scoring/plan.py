@@ -22,6 +22,7 @@ from pp_bvd.workers import Workers, fast_arithmetic, progress, run_tasks, stop_i
 _SLAB_CELLS = 2**21
 _LAZY_SLAB_CELLS = 2**23
 _WIDEST_BLOCK = 2**23
+_WORTH_SHARING = 2**19
 _MOST_UNJOINED = 8
 
 # Results for each row, by name.
@@ -104,6 +105,10 @@ class Plan:
         )
         size = size or (ours.family.block if ours else FOR_FORMULAS)
         block_rows, slab_rows = _sizes(size, context.n_members, ours.width if ours else 1, readers)
+        if block_rows == slab_rows and len(rows) * context.n_members >= _WORTH_SHARING:
+            # Blocks of one size, and at least two, so that no thread is left idle.
+            n_blocks = 2 * math.ceil(len(rows) / (2 * block_rows))
+            block_rows = slab_rows = math.ceil(len(rows) / n_blocks)
         fitted, true = (each.parameters if each else _as_given for each in (ours, self.truth))
         is_large = len(rows) * context.n_members >= size.compiled_from
         job = _Job(work, join, context, fitted, true, block_rows, is_large)

@@ -16,6 +16,7 @@ NAMES = (
     "first_call",
     "any_trace",
     "refits",
+    "large_refits",
     "paths",
     "scaling",
     "comparisons",

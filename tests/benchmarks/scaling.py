@@ -45,7 +45,8 @@ def calls(n_rows, n_draws, n_refits, folder):
     strengths = [0, 1, 10, 100, 1000]
     shrunk = partial(bvd.shrinkage_path, model, "beta", strengths, n_refits, **QUIET)
     compared = partial(bvd.compare_priors, model, priors, n_refits, **QUIET)
-    once = {call: cache(call) for call in (result, pool, refits, shrunk, compared)}
+    diagnosed = partial(bvd.diagnose, trace, model, **QUIET)
+    once = {call: cache(call) for call in (result, pool, refits, shrunk, compared, diagnosed)}
     groups = x[:, 1].round(1)
     return {
         "`decompose`, Normal": (result,),
@@ -62,6 +63,7 @@ def calls(n_rows, n_draws, n_refits, folder):
         "`compare`, two posteriors": (
             partial(bvd.compare, {"a": trace, "b": trace}, model, **QUIET),
         ),
+        "`diagnose`": (diagnosed,),
         "`refit`": (refits,),
         "`decompose`, out of bag": (scored, once[refits]),
         "`decompose_parameters`": (bvd.decompose_parameters, once[refits]),
@@ -73,6 +75,11 @@ def calls(n_rows, n_draws, n_refits, folder):
             lambda: groups,
         ),
         "`plot_pointwise`": (partial(_drawn, bvd.plot_pointwise), once[result]),
+        "`plot_diagnosis`": (partial(_drawn, bvd.plot_diagnosis), once[diagnosed]),
+        "`plot_instability`": (
+            partial(_drawn, partial(bvd.plot_instability, model=model)),
+            once[refits],
+        ),
         "`plot_pool`": (partial(_drawn, bvd.plot_pool), once[pool]),
         "`plot_compare`": (partial(_drawn, bvd.plot_compare), once[compared]),
         "`plot_tradeoff`": (partial(_drawn, bvd.plot_tradeoff), once[shrunk]),
