@@ -110,3 +110,22 @@ def test_a_bambi_term_stands_for_its_scale(y):
     tight = bambi.Prior("Normal", mu=0, sigma=bambi.Prior("HalfNormal", sigma=0.01))
     found = bvd.compare_priors(model, {"tight": {"1|site": tight}}, random_seed=0)
     assert found.estimates["1|site_sigma"].item() == pytest.approx(0.008, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "dist",
+    [
+        lambda e: pm.Triangular.dist(-2, 2, e),
+        lambda e: pm.StudentT.dist(4, sigma=2 - e),
+        lambda e: pm.ZeroInflatedPoisson.dist(0.4 + e / 3, 2),
+        lambda e: pm.Censored.dist(pm.Logistic.dist(0, 2 - e), None, 3),
+    ],
+)
+def test_parameters_that_leave_their_range_on_new_rows(dist):
+    with pm.Model() as model:
+        x = pm.Data("x", np.linspace(0, 1, 5))
+        model.register_rv(dist(pm.Flat("b") * x), "y", observed=pm.Data("seen", np.ones(5, int)))
+    trace = trace_of({"b": np.array([[0.5, 1.2, 0.6]])})
+    assert 0 < bvd.decompose(trace, model).variance < 1
+    with pytest.raises(ValueError, match=r"= 1\b.*out of range"):
+        bvd.decompose(trace, model, new_data={"x": [0.5, 2.0], "seen": [1, 1]})

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from pp_bvd.comparing.table import ranking
+from pp_bvd.io.frames import as_dataset, as_frame
 from pp_bvd.io.portable import storable
 from pp_bvd.io.report import SCORED_ON, Report, number
 from pp_bvd.io.traces import TraceLike, check_version, group, opened
@@ -84,11 +85,11 @@ class PriorComparison:
         positions = labels.get_indexer(self.estimates.get_index("prior"))
         return xr.DataTree.from_dict(
             {
-                GROUP: _stored(self.table).assign_attrs(
+                GROUP: as_dataset(self.table, "line").assign_attrs(
                     attrs | choices, format_version=FORMAT_VERSION
                 ),
                 "estimates": storable(self.estimates.assign_coords(prior=positions)),
-                "coefficients": _stored(coefficients),
+                "coefficients": as_dataset(coefficients, "line"),
             }
         )
 
@@ -108,11 +109,11 @@ class PriorComparison:
         check_version(attrs.get("format_version"), FORMAT_VERSION, "This comparison")
         names = json.loads(attrs["labels"])
         labels = pd.Index(names, name=attrs["label_name"], tupleize_cols=False)
-        coefficients, estimates = _restored(group(tree, "coefficients")), group(tree, "estimates")
+        coefficients, estimates = as_frame(group(tree, "coefficients")), group(tree, "estimates")
         index = [labels[coefficients.pop("position")], coefficients.pop("parameter")]
         estimates = estimates.compute().drop_encoding()
         return cls(
-            table=_restored(group(tree, GROUP)).set_axis(labels),
+            table=as_frame(group(tree, GROUP)).set_axis(labels),
             estimates=estimates.assign_coords(prior=labels[estimates["prior"].values].to_numpy()),
             coefficients=coefficients.set_index(index),
             **{name: names[attrs[name]] for name in _CHOICES},
@@ -128,18 +129,6 @@ class PriorComparison:
 
 def _hashable(value: object) -> Any:
     return tuple(value) if isinstance(value, list) else value
-
-
-def _stored(frame: pd.DataFrame) -> xr.Dataset:
-    columns = {name: ("line", column.to_numpy()) for name, column in frame.items()}
-    return xr.Dataset(columns, attrs={"columns": json.dumps(list(frame))})
-
-
-def _restored(dataset: xr.Dataset) -> pd.DataFrame:
-    """Zarr does not keep the order of variables."""
-    return pd.DataFrame(
-        {name: dataset[name].values.tolist() for name in json.loads(dataset.attrs["columns"])}
-    )
 
 
 def _percent(share: float) -> str:

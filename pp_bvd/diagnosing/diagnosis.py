@@ -15,6 +15,7 @@ from pp_bvd.arguments import listed
 from pp_bvd.diagnosing.findings import Finding, nats
 from pp_bvd.diagnosing.form import MISFIT_COLUMNS, misfit_table
 from pp_bvd.diagnosing.prior import Directions
+from pp_bvd.io.frames import as_dataset, as_frame
 from pp_bvd.io.report import SCORED_ON, Report, number
 from pp_bvd.io.traces import TraceLike, check_version, opened
 
@@ -126,7 +127,10 @@ class Diagnosis:
             "curves": self.curves,
             "directions": pd.DataFrame(asdict(self.directions) if self.directions else {}),
         }
-        groups = {f"{GROUP}/{name}": _stored(table, name) for name, table in tables.items()}
+        groups = {
+            f"{GROUP}/{name}": as_dataset(_typed(table), f"{name}_row")
+            for name, table in tables.items()
+        }
         return xr.DataTree.from_dict({GROUP: xr.Dataset(attrs=attrs), **groups})
 
     @classmethod
@@ -144,7 +148,9 @@ class Diagnosis:
         stored = tree.children[GROUP]
         attrs = stored.attrs
         check_version(attrs.get("format_version"), FORMAT_VERSION, "This diagnosis")
-        tables = {name: _table(each.to_dataset()) for name, each in stored.children.items()}
+        tables = {
+            name: _typed(as_frame(each.to_dataset())) for name, each in stored.children.items()
+        }
         lines = tables["misfit"].reindex(columns=MISFIT_COLUMNS).to_numpy(object).tolist()
         by_direction = {name: each.to_numpy() for name, each in tables["directions"].items()}
         fields: dict[str, Any] = {name: np.asarray(attrs[name]).item() for name in _PLAIN}
@@ -166,25 +172,11 @@ class Diagnosis:
         return _report(self).html()
 
 
-def _stored(table: pd.DataFrame, name: str) -> xr.Dataset:
-    """Absent text is stored as empty text."""
-    return xr.Dataset(
-        {
-            key: (
-                f"{name}_row",
-                np.array([x if isinstance(x, str) else "" for x in column], str)
-                if key in _TEXT
-                else column.to_numpy(float),
-            )
-            for key, column in table.items()
-        },
-        attrs={"columns": json.dumps(list(table.columns))},
-    )
-
-
-def _table(dataset: xr.Dataset) -> pd.DataFrame:
-    columns = {key: dataset[key].values for key in json.loads(dataset.attrs["columns"])}
-    return pd.DataFrame({k: x.astype(str if k in _TEXT else float) for k, x in columns.items()})
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
+    """Each column as text or as numbers, even if it has no rows. Absent text is empty."""
+    texts = [name for name in table if name in _TEXT]
+    table = table.astype({name: object if name in texts else float for name in table})
+    return table.fillna(dict.fromkeys(texts, "")).astype(dict.fromkeys(texts, str))
 
 
 def _report(result: Diagnosis) -> Report:

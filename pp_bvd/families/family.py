@@ -59,6 +59,10 @@ class Family(ABC):
     def logp(self, params: Params, y: Array) -> Array:
         """Each member's log density, or log mass, at ``y``."""
 
+    def checks(self, params: Params) -> list[Array]:
+        """Flags that are false where a parameter is out of range, if ``logp`` would not be NaN."""
+        return []
+
     def prepare(self, keyword: str, value: Array) -> dict[str, Array]:
         """Costly work on one keyword alone. It is done once if all rows share the value."""
         return {keyword: value}

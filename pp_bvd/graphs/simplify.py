@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.abstract import MeasurableOp
+from pymc.logprob.utils import CheckParameterValue
 from pytensor import scalar as ps
 from pytensor import sparse as pts
 from pytensor.compile.builders import OpFromGraph
@@ -69,8 +70,8 @@ class Simplifier:
 
     Afterwards a variable's type has its whole shape, unless that differs between draws.
     ``inputs`` maps the graph's inputs to new ones, and ``example`` gives those a value.
-    With ``keep_checks``, parameters that fail PyMC's checks score ``-inf``. A check covers all
-    rows at once, so it cannot be kept when rows are scored apart.
+    With ``keep_checks``, parameters that fail PyMC's checks score ``-inf``. Otherwise their
+    conditions are set aside in ``conditions``.
     """
 
     def __init__(
@@ -81,6 +82,7 @@ class Simplifier:
     ) -> None:
         self._new, self._keep_checks = dict(inputs), keep_checks
         self._example = dict(example)
+        self.conditions: list[Variable] = []
         self._evaluate = Evaluator(example)
         self._random: dict[Variable, str] = {}
 
@@ -105,6 +107,8 @@ class Simplifier:
         op = node.op
         if isinstance(op, CheckAndRaise) and self._keep_checks and is_float(inputs[0]):
             return [_checked(*inputs)]
+        if isinstance(op, CheckParameterValue):
+            self.conditions += inputs[1:]
         if isinstance(op, CheckAndRaise | SpecifyShape | ViewOp | DeepCopyOp):
             return inputs[:1]
         if isinstance(op, Shape | Shape_i) and None not in inputs[0].type.shape:

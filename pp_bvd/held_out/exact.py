@@ -125,7 +125,7 @@ class Refitter:
         from pp_bvd.refitting.runs import sampler_for
         from pp_bvd.refitting.traces import as_chains
 
-        fitter = self.fitter or sampler_for(self.view, self.seed)
+        fitter = self.fitter or sampler_for(self.view, self.seed, len(left_out))
         cells = [{x.var_name: (x.rows.packed or x.rows).cells for x in each} for each in left_out]
         design = WithoutCells(fitter.density, cells)
         (fits,) = map(succeeded, fitter.refit(design, [self.strength], self.workers))

@@ -20,6 +20,7 @@ from pp_bvd.families.family import Family
 from pp_bvd.families.likelihood import Keywords, Likelihood
 from pp_bvd.families.sampled import Sampled, plan_draws
 from pp_bvd.graphs.batched import Batched, CompileKwargs
+from pp_bvd.graphs.checks import checks_by_row
 from pp_bvd.graphs.evaluation import Evaluator
 from pp_bvd.graphs.lengths import of_any_length
 from pp_bvd.graphs.links import ordered_margins
@@ -276,11 +277,19 @@ class Distribution:
                 'observation (sum the logp), or use kind="linear".'
             )
         (logp,), y = stabilised([logp]), y if scope.index else value
+        rows = scope.outcomes.shape[: len(scope.index)]
+        checks = (
+            []
+            if self.event_ndim
+            else checks_by_row(simplify.conditions, one_row, scope.index, rows)
+        )
         mean = self._mean(simplify, one_row, scope) if scope.with_mean else None
         discrete = is_discrete(self.rv)
         plain = self.event_ndim or not is_hand_written(self.rv)
         for each, integers in [(logp, discrete)] if plain else supports(logp, y, discrete):
-            graph = GraphFamily(each, y, one_row.varies, integers, mean, self._compile_kwargs)
+            graph = GraphFamily(
+                each, y, one_row.varies, integers, mean, checks, self._compile_kwargs
+            )
             graph.name, graph.circular = self.name, is_circular(self.rv)
             yield _Reading(graph, Staged(graph.keywords, one_row, self._compile_kwargs))
 

@@ -32,6 +32,7 @@ class GraphFamily(Family):
         varies: Variation,
         discrete: bool,
         mean: Variable | None,
+        checks: list[Variable],
         compile_kwargs: CompileKwargs,
     ) -> None:
         self.discrete, self.event_ndim = discrete, y.ndim
@@ -48,13 +49,13 @@ class GraphFamily(Family):
         inputs = {x: varies[x] | Axes.ROW for x in (*cut, *data)}
         self._parts_at = Batched(inputs, parts) if cut else None
         every = list(
-            dict.fromkeys([*parts, *roots, *cut, *data, *([] if mean is None else [mean])])
+            dict.fromkeys([*parts, *roots, *cut, *data, *checks, *([] if mean is None else [mean])])
         )
         self._cut, self._data = list(map(every.index, cut)), list(map(every.index, data))
         self.keywords = {str(k): var for k, var in enumerate(every)}
         self._marks = {kind: list(map(every.index, each)) for kind, each in marks.items()}
         self._mean = None if mean is None else every.index(mean)
-        self._count = len(every)
+        self._count, self._checks = len(every), list(map(every.index, checks))
         widest = max(map(size_of, (y, *parts)))
         self.block = replace(self.block, cells=self.block.cells // widest)
 
@@ -64,6 +65,9 @@ class GraphFamily(Family):
 
     def parametrize(self, given: dict[str, Array]) -> Params:
         return [given[str(k)] for k in range(self._count)]
+
+    def checks(self, params: Params) -> list[Array]:
+        return [params[k] for k in self._checks]
 
     def logp(self, params: Params, y: Array) -> Array:
         return self._logp(np.asarray(y, dtype=float), *params[: self._n_parts])[0]

@@ -158,14 +158,7 @@ class Run:
         """Of ``count`` fits of each model."""
         draws = 1 if self.fit == "map" else self._sampling["chains"] * self._sampling["draws"]
         for problem in self.job.problems:
-            values = count * draws * sum(problem.initial[rv].size for rv in problem.free)
-            cells = count * max(each.n_rows for each in problem.outcomes.values())
-            if values > _MOST_VALUES or cells > _MOST_CELLS:
-                raise MemoryError(
-                    f"{count:,} fits would hold {values * 8 / 2**30:.1f} GiB of parameters and "
-                    f"visit {cells:,} rows. The limits are {_MOST_VALUES * 8 // 2**30} GiB and "
-                    f"{_MOST_CELLS:,} rows. Use a smaller `n`, or fewer folds or draws."
-                )
+            _check_size(problem, count, draws, "Use a smaller `n`, or fewer folds or draws.")
 
     def claim(self, design: Design, strengths: Sequence[float] = (1.0,)) -> None:
         """Start the store for this design, or make sure that it is this run's."""
@@ -234,6 +227,17 @@ class Run:
         return start + "; ".join(sound + unsound) + "."
 
 
+def _check_size(problem: Problem, count: int, draws: int, advice: str) -> None:
+    values = count * draws * sum(problem.initial[rv].size for rv in problem.free)
+    cells = count * max(each.n_rows for each in problem.outcomes.values())
+    if values > _MOST_VALUES or cells > _MOST_CELLS:
+        raise MemoryError(
+            f"{count:,} fits would hold {values * 8 / 2**30:.1f} GiB of parameters and visit "
+            f"{cells:,} rows. The limits are {_MOST_VALUES * 8 // 2**30} GiB and "
+            f"{_MOST_CELLS:,} rows. {advice}"
+        )
+
+
 def _check_potentials(problems: Sequence[Problem], options: Options) -> None:
     held = {each.name for problem in problems for each in problem.graph.potentials}
     if unknown := set(options.prior_potentials) - held:
@@ -247,10 +251,14 @@ def _check_potentials(problems: Sequence[Problem], options: Options) -> None:
         )
 
 
-def sampler_for(view: ModelView, seed: Seed) -> Fitter:
-    """NUTS on a model as it is written, for refits that leave out some of its terms."""
+def sampler_for(view: ModelView, seed: Seed, count: int) -> Fitter:
+    """NUTS on a model as it is written, for ``count`` refits that leave out some of its terms."""
     from pp_bvd.refitting.nuts_fitter import NutsFitter
 
-    density = Density(Problem(view), row_sets={name: k for k, name in enumerate(view.outcomes)})
+    problem = Problem(view)
+    _check_size(
+        problem, count, FOR_ONE["chains"] * FOR_ONE["draws"], "Test on `new_data=` instead."
+    )
+    density = Density(problem, row_sets={name: k for k, name in enumerate(view.outcomes)})
     integer = int(np.random.default_rng(seed).integers(2**62))
     return NutsFitter.for_all([density], [density.own_data()], dict(FOR_ONE), integer)[0]

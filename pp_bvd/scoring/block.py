@@ -69,6 +69,15 @@ class Block:
         self._logp: Array | None = None
         if self.points is not None:
             refuse_nan([self.points])
+        for family, params in (
+            (context.family, self.params),
+            (context.true_family, contents.truth),
+        ):
+            if family and not all(each.all() for each in family.checks(params)):
+                refuse_nan(
+                    [np.where(each, 0, np.nan) for each in family.checks(params)],
+                    "Some parameters are invalid or",
+                )
 
     @cached_property
     def _weighted(self) -> tuple[Array, dict[str, Array]]:

@@ -1,0 +1,33 @@
+"""PyMC checks a distribution's parameters for all rows at once. This gives each row its own."""
+
+from collections.abc import Iterator, Sequence
+
+from pytensor.graph.basic import Variable
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.math import All
+
+from pp_bvd.arrays import Axes, Index
+from pp_bvd.graphs.one_row import OneRow
+from pp_bvd.graphs.rewriting import made_by
+
+
+def checks_by_row(
+    conditions: Sequence[Variable], one_row: OneRow, index: Index, rows: tuple[int, ...]
+) -> list[Variable]:
+    """Flags that valid parameters pass, for those conditions in which members differ."""
+    flags = []
+    for each in dict.fromkeys(_elementwise(conditions)):
+        if one_row.varies[each] == Axes.MEMBER:
+            first = max(len(rows) - each.ndim, 0)
+            pairs = zip(each.type.shape, rows[first:], strict=False)
+            own = one_row(each, index[first:] if all(n in (1, m) for n, m in pairs) else ())
+            flags.append(own.all() if own.ndim else own)
+    return flags
+
+
+def _elementwise(conditions: Sequence[Variable]) -> Iterator[Variable]:
+    for each in conditions:
+        if made_by(each, ScalarFromTensor | MakeVector | All):
+            yield from _elementwise(each.owner.inputs)
+        else:
+            yield each
