@@ -75,3 +75,12 @@ def noise(rng, kind, n=300):
     }
     x = rng.normal(size=n)
     return _diagnosed(fits.with_intercept(x), x + errors[kind], rng, {"x": x}), np.nan
+
+
+def panel(rng, rho=0.7, modelled=True, n_subjects=30, each=12):
+    """Short series in a shuffled table, with an intercept for each subject if ``modelled``."""
+    subject, week = np.divmod(rng.permutation(n_subjects * each), each)
+    errors = np.array([_series(rng, each, rho) for _ in range(n_subjects)])
+    y = rng.normal(size=n_subjects)[subject] + errors[subject, week]
+    design = np.column_stack([np.eye(n_subjects)[subject] if modelled else week**0, week])
+    return _diagnosed(design, y, rng, {"subject": subject, "week": week}, 1.0), np.nan

@@ -129,3 +129,18 @@ def test_parameters_that_leave_their_range_on_new_rows(dist):
     assert 0 < bvd.decompose(trace, model).variance < 1
     with pytest.raises(ValueError, match=r"= 1\b.*out of range"):
         bvd.decompose(trace, model, new_data={"x": [0.5, 2.0], "seen": [1, 1]})
+
+
+def test_an_oversized_path_is_refused_before_any_fit(y):
+    with pm.Model() as model:
+        pm.Normal("y", np.ones((30, 1000)) @ pm.Normal("b", shape=1000), 1, observed=y)
+    with pytest.raises(MemoryError, match="limits are 4 GiB"):
+        bvd.shrinkage_path(model, "b", np.arange(1, 3001))
+
+
+def test_endless_large_data_sets():
+    import itertools
+
+    y = np.zeros(10**6)
+    with pytest.raises(ValueError, match="Say how many"):
+        bvd.refit(fitted(y)[1], datasets=itertools.repeat({"data": y}))

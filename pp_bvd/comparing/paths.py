@@ -8,7 +8,7 @@ from pytensor.graph.basic import Variable
 
 from pp_bvd.arguments import listed, warn
 from pp_bvd.comparing.prior_comparison import PriorComparison
-from pp_bvd.comparing.scorer import Candidate, Scorer, TestedOn, by_training_loss, job_for
+from pp_bvd.comparing.scorer import Candidate, Scorer, TestedOn, job_for
 from pp_bvd.model import structure
 from pp_bvd.model.kinds import UserModel
 from pp_bvd.model.variables import shape_of
@@ -65,7 +65,9 @@ def follow_path(
             notes.append(f"{what} no MLE or mode. {reason}")
             if asked:
                 warn(notes[0])
-        order = sorted(scored) if scale is None else by_training_loss(scored)
+        order = sorted(scored)
+        if scale is not None and scored[order[0]].training_loss > scored[order[-1]].training_loss:
+            order.reverse()  # A small scale is a strong prior, and a small precision a weak one.
         best = min(scored, key=lambda each: scored[each].loss.loss.total)
         if len(scored) > 1 and best in (min(scored) or None, max(scored)):
             notes.append(
@@ -86,6 +88,7 @@ def _along(
 ) -> tuple[dict[float, Candidate], list[FitError]]:
     """Each setting that has fits, and why the others have none. Strengths come strongest first."""
     (fitter,), feasible, errors = scorer.run.fitters, [], []
+    scorer.check_size(len(settings))
     for setting in settings:
         try:
             fitter.reference(setting)

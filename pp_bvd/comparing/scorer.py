@@ -66,7 +66,9 @@ class TestedOn:
 
 
 def job_for(problems: Sequence[Problem], options: Options, source: Problem | None = None) -> Job:
-    return Job(problems, options, source, FOR_MANY if options.replaces_data else FOR_ONE)
+    return Job(
+        problems, options, source, FOR_MANY if options.replaces_data else FOR_ONE, ranks=True
+    )
 
 
 def by_training_loss[Name: Hashable](scored: Mapping[Name, Candidate]) -> list[Name]:
@@ -90,6 +92,9 @@ class Scorer:
         if run.fit != "map":
             return None
         return run.design if options.folds is None else run.resamples()
+
+    def check_size(self, n_settings: int) -> None:
+        self.run.check_size(n_settings * (self._for_spread.count if self._for_spread else 1))
 
     def claim(self, strengths: Sequence[float]) -> None:
         run = self.run

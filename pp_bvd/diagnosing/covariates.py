@@ -177,11 +177,17 @@ def _order_of(values: Array) -> bytes:
 
 
 def _is_outcome(covariate: Covariate, y: Array) -> bool:
-    """Whether it is a rounded or a binned outcome: one that never falls as the outcome rises."""
+    """Whether it is a rounded or a binned outcome: or a rank of it, such as a sorted table's id."""
     known = ~np.isnan(covariate.values)
-    x, y = covariate.values[known], y[known]
+    x, y = covariate.values[known], y[known].astype(float)
     if covariate.kind == "label":
         x = pd.Series(y).groupby(x).transform("mean").to_numpy()
-    order = np.argsort(y)
-    steps, ties = np.diff(x[order]), np.diff(y[order]) == 0
+    return _is_monotone(x, y) or (
+        covariate.kind != "label" and np.ptp(y) > 0 and _is_monotone(y, x)
+    )
+
+
+def _is_monotone(values: Array, argument: Array) -> bool:
+    order = np.argsort(argument)
+    steps, ties = np.diff(values[order]), np.diff(argument[order]) == 0
     return bool(((steps >= 0).all() or (steps <= 0).all()) and not steps[ties].any())

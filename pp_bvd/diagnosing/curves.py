@@ -69,8 +69,10 @@ def pattern_of(misfit: Misfit, fit: Correction, points: Array) -> str:
         return _pattern_of_scores(misfit.aspect, fit, points)
     if isinstance(misfit.covariate, Past):
         return "follows"
+    if isinstance(misfit.covariate, Slopes):
+        return "drifts" if misfit.covariate.is_drift else "varies"
     if misfit.by_level:
-        return "varies" if isinstance(misfit.covariate, Slopes) else "differs"
+        return "differs"
     known = ~np.isnan(misfit.covariate.values)
     x, values = misfit.covariate.values[known], fit.values_of(misfit.effects[0])[known]
     straight = np.corrcoef(x, values)[0, 1]
@@ -80,10 +82,12 @@ def pattern_of(misfit: Misfit, fit: Correction, points: Array) -> str:
 def _pattern_of_scores(aspect: str, fit: Correction, points: Array) -> str:
     if aspect == "mean":
         return "rises" if fit.parameters[SHIFT].mean() > 0 else "falls"
+    if aspect == "shape" and _has_two_modes(
+        (points - fit.parameters[SHIFT]) * np.exp(-fit.parameters[SCALE])
+    ):
+        return "clustered"
     if aspect == "spread" or points.std() > 1.5:
         return "wide" if points.std() > 1 else "narrow"
-    if _has_two_modes((points - fit.parameters[SHIFT]) * np.exp(-fit.parameters[SCALE])):
-        return "clustered"
     far_left, left, middle, right, far_right = uncorrected(
         np.array([-2.5, -1, 0, 1, 2.5]), np.median(fit.parameters, 1)
     )

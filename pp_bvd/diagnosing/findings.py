@@ -22,8 +22,11 @@ _ALONG = {
     "predictor, or let its effect curve.",
     ("mean", "differs"): "The mean differs by {along} ({nats}). Give each level an effect.",
     ("mean", "varies"): "The slope of {along} varies ({nats}). Give each level a slope.",
-    ("mean", "follows"): "The errors follow those of {along} ({nats}). Add a lag, or "
-    "autoregressive errors. Until then, intervals and `refit_sd` cannot be trusted.",
+    ("mean", "drifts"): "The slope of {along} varies ({nats}). Give each level a slope. Errors "
+    "that follow one another look like this too, and `compare` tells the two apart.",
+    ("mean", "follows"): "The errors follow those of {along} ({nats}). Add a lag of the outcome "
+    "or of a predictor, or autoregressive errors. Until then, intervals and `refit_sd` cannot be "
+    "trusted.",
     ("spread", "bends"): "The spread changes along {along} ({nats}). Let the scale depend on it.",
     ("spread", "rises"): "The spread grows along {along} ({nats}). Let the scale depend on it.",
     ("spread", "falls"): "The spread shrinks along {along} ({nats}). Let the scale depend on it.",
@@ -39,7 +42,7 @@ _OVERALL = {
     "skewed": "The shape is wrong: outcomes are skewed against the predictions ({nats}). Try a "
     "skewed family, or transform the outcome.",
     "clustered": "The shape is wrong: outcomes fall in separate clusters ({nats}). Look for a "
-    "missing grouping, or try a mixture.",
+    "missing grouping, or try a mixture, such as a zero-inflated family.",
     "heavy": "The shape is wrong: the tails are heavier than predicted ({nats}). Try a family "
     "with heavy tails, such as Student's t.",
     "light": "The shape is wrong: the tails are lighter than predicted ({nats}). Look for a "
@@ -143,5 +146,8 @@ def _of_intervals(result: "Diagnosis", too_narrow: Sequence[str]) -> Iterator[Fi
 def _nothing(result: "Diagnosis") -> Finding:
     if result.missing.keys() - {"terms"}:
         return Finding("Nothing was found, but not all checks could be made.", "incomplete")
-    text = "The model looks sound: no misfit, no conflict with the prior, and the intervals hold."
+    text = (
+        "The model looks sound: no misfit, no conflict with the prior, and no interval that is "
+        "clearly too narrow."
+    )
     return Finding(text, "sound", 0.0)

@@ -69,7 +69,7 @@ def form_of(
     points = scores.randomised(rng)
     corrector = Corrector(scores)
     # The slope of a row's gain in the shift is its mean score, also within an interval.
-    beyond = structures(covariates, corrector.nothing.slopes[SHIFT], y, is_series)
+    beyond = structures(covariates, corrector.nothing.slopes[SHIFT], y, is_series, leverage)
     search = Search(corrector, covariates, leverage, groups, aspects, beyond)
     found = search.run([] if moves is None else _undoing(moves, scores, aspects))
     lines, drawn = [], []

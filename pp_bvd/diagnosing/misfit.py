@@ -9,18 +9,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from pp_bvd.arrays import Array
 from pp_bvd.diagnosing.correction import SCALE, SHIFT, SKEW, TAILS, Correction, Corrector, Effect
 from pp_bvd.diagnosing.covariates import Covariate
-from pp_bvd.diagnosing.structure import Past
+from pp_bvd.diagnosing.structure import Past, Slopes, are_rivals
 
 _FALSE_ALARMS, _LEAST_GAIN = 0.03, 2.0
 # Series and varying slopes each have this allowance, so that they cost the other tests no power.
 _STRUCTURE_ALARMS = 0.005
 # In nats: what each coefficient must gain when curves compete, and a trend that is none.
 _CHARGE, _NO_TREND = 1.5, 0.2
+_TOO_EVEN = 1e-3
 _MOST_MISFITS, _FITTED = 8, 3
 _MOVES = {"mean": SHIFT, "spread": SCALE}
 
@@ -69,6 +71,7 @@ class Search:
         structures: Sequence[Covariate] = (),
     ) -> None:
         self._structures = structures
+        self._modelled: list[Covariate] = []
         self.corrector, self._covariates = corrector, covariates
         self._leverage, self._groups, self._aspects = min(leverage, 0.9), groups, aspects
         self._ones = np.ones((corrector.n_rows, 1))
@@ -84,6 +87,7 @@ class Search:
             if aspect in self._aspects
         ]
         level = fit = extended(start, [each.effects[0] for each in constants])
+        self._modelled = self._with_own_effects(level)
         misfits: list[Misfit] = []
         rejected = level.gains - start.gains
         while len(misfits) < _MOST_MISFITS:
@@ -104,6 +108,19 @@ class Search:
         misfits = self._with_constants(misfits, constants, start, level)
         misfits.sort(key=lambda each: -each.gain)
         return Found(misfits, fit, fit.gains - start.gains if misfits else rejected, start.gain)
+
+    def _with_own_effects(self, fit: Correction) -> list[Covariate]:
+        """Groupings whose levels differ far less than chance would have it. The model fits those.
+
+        A correction along earlier rows would unsettle them again, which is no misfit.
+        """
+        test, found = _ScoreTest(self.corrector, fit, SHIFT), []
+        for each in (*self._covariates, *self._structures):
+            if each.kind == "label" and not isinstance(each, Slopes):
+                columns = next(each.bases())[0]
+                if stats.chi2.cdf(2 * test.gain(columns), columns.shape[1]) < _TOO_EVEN:
+                    found.append(each)
+        return found
 
     def _chosen(self, passing: Sequence[Trial]) -> Trial:
         """The best, unless the shape explains it: a curve can chase a heavy tail's outliers."""
@@ -131,6 +148,9 @@ class Search:
             test = _ScoreTest(self.corrector, fit, _MOVES[aspect])
             every = (*self._covariates, *(self._structures if aspect == "mean" else ()))
             left = [each for each in every if (aspect, each) not in done]
+            left = [x for x in left if not any(are_rivals(x, y.covariate) for y in known)]
+            if aspect == "mean":
+                left = [each for each in left if each not in self._modelled]
             worth = [max(test.worth(columns) for columns, _ in each.bases()) for each in left]
             for rank, k in enumerate(np.argsort(worth)[::-1][:_FITTED]):
                 bases = sorted(left[k].bases(), key=lambda basis: -test.worth(basis[0]))
@@ -148,17 +168,30 @@ class Search:
             # Heavy tails inflate a test of scales, by the ratio in White's (1982) sandwich.
             bread = self.corrector.curvature(after, SCALE).sum()
             statistic *= min(abs(bread) / np.square(after.slopes[SCALE]).sum(), 1)
-        statistic /= self._design_effect(misfit, before)
         level, size, along = _FALSE_ALARMS / self._n_tests, misfit.size, misfit.covariate
+        if not self._is_the_clustering(along):
+            statistic /= self._design_effect(misfit, before)
         if along in self._structures:
             level = _STRUCTURE_ALARMS / sum(type(x) is type(along) for x in self._structures)
         chance = stats.chi2.sf(statistic, size)
         if isinstance(along, Past):
+            follows = size == 1 and after.values_of(misfit.effects[0]) @ along.values > 0
             # A fit that leans on its neighbours makes their held-out scores oppose each other, by
             # up to this much. And the number of lags is chosen too.
-            leaning = self._leverage / (1 - self._leverage)
+            leaning = 0 if follows else self._leverage / (1 - self._leverage)
             chance = 2 * stats.ncx2.sf(statistic, size, len(self._ones) * size * leaning**2 + 1e-9)
         return bool(gain - size > _LEAST_GAIN and chance < level)
+
+    def _is_the_clustering(self, along: Covariate | None) -> bool:
+        """Allowing for the clusters would explain away a correction that is made for each."""
+        if (
+            self._groups is None
+            or along is None
+            or along not in self._structures
+            or along.kind != "label"
+        ):
+            return False
+        return bool(pd.Series(self._groups).groupby(along.values).nunique().max() == 1)
 
     def _design_effect(self, misfit: Misfit, fit: Correction) -> float:
         """How far clusters inflate the test (Rao and Scott 1981)."""

@@ -1,5 +1,6 @@
 """Split one row's graph into what all rows share, computed once, and what each block computes."""
 
+import math
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -80,8 +81,9 @@ class Staged:
         if needed > MEMORY_LIMIT:
             raise MemoryError(
                 f"This likelihood couples its rows, so {n_members:,} members need "
-                f"{needed / 2**30:.0f} GiB at once, and the limit is {MEMORY_LIMIT // 2**30} GiB. "
-                "Thin the trace first: trace.sel(draw=slice(None, None, 10))."
+                f"{math.ceil(needed / 2**30 * 10) / 10:,} GiB at once, and the limit is "
+                f"{MEMORY_LIMIT // 2**30} GiB. Thin the trace first: "
+                f"trace.sel(draw=slice(None, None, {needed // MEMORY_LIMIT + 1}))."
             )
         draws = [inputs[var].whole()[..., None, None, :] for var in self._needed]
         step = max(1, _CHUNK_CELLS // self._hoisted.width)

@@ -21,6 +21,7 @@ from pp_bvd.labels.parameters import CIRCULAR, entries_of
 MOST_UNRELIABLE = 0.25
 # A parameter whose posterior widens so much without a group is that group's own.
 _OWN = 1.5
+_FEWEST_CENTRED = 8
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,21 @@ class Spread:
         )
         left = 1 - gone / np.maximum(held, 1)
         terms = [(jackknife.squared_moves(shifts) * left * (1 - 1 / count))[:, left > 0]]
-        whole = _moments(values)
-        for k, each in enumerate(self.refits):
-            found = self._of_refit(variable, k).reindex(names)
-            moves = found[["first", "second"]].to_numpy() - whole[:, :2]
-            turned = (moves + np.pi) % (2 * np.pi) - np.pi
-            moves = np.where(found[["is_angle"]] == 1, turned, moves) / whole[:, 2:]
-            kept = 1 - len(each.units) / count
-            is_own = found["sd"].to_numpy() * np.sqrt(kept) > _OWN * whole[:, 2]
-            terms.append(np.where(is_own, np.nan, kept * moves.prod(1))[:, None])
+        if self.refits:
+            terms.append(self._of_refits(variable, names, _moments(values)).T)
         return np.hstack(terms)
+
+    def _of_refits(self, variable: str, names: Sequence[str], whole: Array) -> Array:
+        """Their squared moves, as (refits, entries)."""
+        tables = (self._of_refit(variable, k).reindex(names) for k in range(len(self.refits)))
+        found = np.array([each.to_numpy(float) for each in tables])
+        moves, sd, is_angle = found[..., :2] - whole[:, :2], found[..., 2], found[..., 3:] == 1
+        moves = np.where(is_angle, (moves + np.pi) % (2 * np.pi) - np.pi, moves) / whole[:, 2:]
+        if len(moves) >= _FEWEST_CENTRED:
+            # The full fit's Monte Carlo error is in every move, and would not average out.
+            moves -= moves.mean(0)
+        kept = 1 - np.array([[len(each.units)] for each in self.refits]) / self.n_groups
+        return np.where(sd * np.sqrt(kept) > _OWN * whole[:, 2], np.nan, kept * moves.prod(-1))
 
     def _of_refit(self, variable: str, k: int) -> pd.DataFrame:
         if (variable, k) not in self._moments:

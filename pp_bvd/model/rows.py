@@ -1,6 +1,6 @@
 """What a model says about its rows: which outcomes share them, and which groups they are in."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import combinations
 
 import numpy as np
@@ -77,24 +77,43 @@ def indices(view: ModelView, outcome: Outcome) -> dict[str, Array]:
 
     An index has the name of its ``pm.Data`` or its Bambi column, and that of the dim that it picks.
     """
-    n_rows = outcome.n_rows
     if view.bambi:
         frame = view.bambi.data[bambi_models.fitted_rows(view.bambi)]
         return {name: frame[name].to_numpy() for name in bambi_models.grouping_columns(view.bambi)}
     found: dict[str, Array] = {}
-    for node in toposort(outcome.rv.owner.inputs, blockers=view.graph.basic_RVs):
-        picked = node.inputs[0] if isinstance(node.op, AdvancedSubtensor) else None
-        index = [x for x in node.inputs[1:] if is_dense(x) and x.ndim == 1 and "int" in x.dtype]
-        if picked is None or len(index) != 1 or parents(index, view.graph.basic_RVs):
-            continue
-        if (codes := evaluate(index[0])).shape == (n_rows,):
-            found |= {
-                var.name: codes
-                for var in parents(index, view.data.values())
-                if np.array_equal(var.get_value(), codes)
-            }
-            found |= _labels_of_codes(view, picked, codes)
+    for picked, index, codes in _picks(view, outcome):
+        found |= {
+            var.name: codes
+            for var in parents([index], view.data.values())
+            if np.array_equal(var.get_value(), codes)
+        }
+        found |= _labels_of_codes(view, picked, codes)
     return found
+
+
+def has_effects_within(view: ModelView, outcome: Outcome, groups: Array) -> bool:
+    """Whether some effects rest on one of these groups alone, so a fit without it lacks them."""
+    every = (
+        list(indices(view, outcome).values())
+        if view.bambi
+        else [
+            codes
+            for picked, _, codes in _picks(view, outcome)
+            if parents([picked], view.graph.free_RVs)
+        ]
+    )
+    return any((pd.Series(groups).groupby(x).nunique() == 1).mean() > 0.5 for x in every)
+
+
+def _picks(view: ModelView, outcome: Outcome) -> Iterator[tuple[Variable, Variable, Array]]:
+    """Each array of which every row picks an entry, with the index and its values."""
+    for node in toposort(outcome.rv.owner.inputs, blockers=view.graph.basic_RVs):
+        if isinstance(node.op, AdvancedSubtensor):
+            index = [x for x in node.inputs[1:] if is_dense(x) and x.ndim == 1 and "int" in x.dtype]
+            if len(index) == 1 and not parents(index, view.graph.basic_RVs):
+                codes = evaluate(index[0])
+                if codes.shape == (outcome.n_rows,):
+                    yield node.inputs[0], index[0], codes
 
 
 def _labels_of_codes(view: ModelView, picked: Variable, codes: Array) -> dict[str, Array]:

@@ -55,7 +55,7 @@ def shared(axis: Axis, count: int) -> list[Axis]:
 
 def categories(labels: Sequence[object], label: str, room: int = 70) -> tuple[Array, Axis]:
     """``room`` is the number of characters that fit along the axis."""
-    step = -(-len(labels) // 20)
+    step = -(-len(labels) // min(20, room // 3))
     ticks = {float(k): shortened(labels[k], 16) for k in range(0, len(labels), step)}
     slanted = max(map(len, ticks.values())) * len(ticks) > room
     return np.arange(len(labels), dtype=float), Axis(

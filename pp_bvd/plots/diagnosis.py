@@ -188,11 +188,12 @@ def _misfit(result: Diagnosis, k: int, options: Options) -> _Panel:
         y_label, ends, reference = "held-out normal score", y, [x.min(), x.max()]
     else:
         along = shortened(options.name(found["along"]))
-        title, x_axis, y_label = (
-            f"{found['aspect']} along {along}",
-            Axis(along),
-            _Y_LABELS["slope" if found["pattern"] == "varies" else found["aspect"]],
-        )
+        title, x_axis = f"{found['aspect']} along {along}", Axis(along)
+        y_label = _Y_LABELS[found["aspect"]]
+        if found["pattern"] in ("varies", "drifts"):
+            title, y_label, along = f"slope of {along}", _Y_LABELS["slope"], "level"
+        elif found["pattern"] == "follows":
+            x_axis = Axis("shift that the earlier rows predict")
         if found["kind"] == "date":
             x, x_axis = covariate(pd.to_datetime(x, unit="D").to_numpy(), along)
         elif found["kind"] == "label":

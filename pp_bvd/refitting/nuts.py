@@ -1,5 +1,6 @@
 """Run nutpie on each data set, from one compilation, and judge each run."""
 
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -216,7 +217,7 @@ def _run(model: Any, seed: int, settings: dict[str, Any]) -> tuple[Array, Array,
             progress_bar=False,
             blocking=False,
             return_raw_trace=True,
-            **{"cores": 1} | settings,
+            **{"cores": 1, "save_warmup": False} | settings,
         )
     except (AttributeError, TypeError) as error:
         raise ValueError(f"nutpie does not take these `sample_kwargs`: {error}") from None
@@ -238,7 +239,10 @@ def _finished(sampler: Any) -> Any:
             with suppress(TimeoutError):
                 return sampler.wait(timeout=0.2)
     except CancelledError, KeyboardInterrupt:
-        sampler.cancel()
+        # It returns only after the current trajectory, which takes seconds in a large model.
+        cancelling = threading.Thread(target=sampler.cancel)
+        cancelling.start()
+        cancelling.join(0.3)
         raise
 
 

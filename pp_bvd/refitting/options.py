@@ -14,7 +14,7 @@ from pp_bvd.sources.record import RESAMPLED
 from pp_bvd.sources.request import NewData, Truth
 from pp_bvd.workers import Workers
 
-_MOST_DATASETS = 100_000
+_MOST_DATASETS, _MOST_BYTES = 100_000, 2**31
 # What `pm.sample` and nutpie call their seed.
 SEEDS = ("random_seed", "seed")
 
@@ -92,7 +92,13 @@ class Options:
     def _count_datasets(self) -> None:
         if isinstance(self.datasets, Mapping) or not isinstance(self.datasets, Iterable):
             raise TypeError("`datasets` must be a list with one dict of values for each refit.")
-        self.datasets = list(islice(self.datasets, self.n or _MOST_DATASETS + 1))
+        original = self.datasets
+        given, self.datasets, size = islice(self.datasets, self.n or _MOST_DATASETS + 1), [], 0
+        for each in given:
+            self.datasets.append(each)
+            size += _bytes_of(each)
+            if size > _MOST_BYTES and not self.n and not isinstance(original, Collection):
+                raise ValueError("`datasets` has made over 2 GiB, and goes on. Say how many: `n`.")
         if not self.n and len(self.datasets) > _MOST_DATASETS:
             raise ValueError(
                 f"`datasets` has over {_MOST_DATASETS:,} data sets. Say how many: `n`."
@@ -102,3 +108,8 @@ class Options:
                 f"`datasets` has {len(self.datasets)} data set(s), and needs {self.n or 2}."
             )
         self.n = len(self.datasets)
+
+
+def _bytes_of(dataset: NewData) -> int:
+    columns = dataset.items() if hasattr(dataset, "items") else ()
+    return sum(getattr(values, "nbytes", 0) for _, values in columns)

@@ -22,6 +22,12 @@ def free_variable(model: pm.Model, name: Any) -> Any:
     name = getattr(name, "name", name)
     if name in free:
         return free[name]
+    if name in [each.name for each in model.deterministics]:
+        behind = sorted(rv.name for rv in parents([model[name]], model.free_RVs))
+        raise ValueError(
+            f"{name!r} is not a free variable of the model, but is computed from {listed(behind)}. "
+            "Name one of those, or pass a whole model with that prior as the candidate."
+        )
     close = difflib.get_close_matches(str(name), free, 1)
     hint = f" Did you mean {close[0]!r}?" if close and name not in model.named_vars else ""
     raise ValueError(

@@ -1,5 +1,6 @@
 """Choose what is sound for some models, and set them up to be refit on the same data sets."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 from pp_bvd.arguments import listed, warn
 from pp_bvd.arrays import Seed
 from pp_bvd.io.store import Store
+from pp_bvd.model.rows import has_effects_within
 from pp_bvd.model.view import ModelView
 from pp_bvd.refitting.density import Density
 from pp_bvd.refitting.designs.design import Design
@@ -45,6 +47,8 @@ class Job:
     sampling: Mapping[str, int] = field(default_factory=FOR_MANY.copy)
     # What is left out as a whole, if the options do not say it.
     units: Units | None = None
+    # Whether the fits will be ranked by their loss on what they left out.
+    ranks: bool = False
 
     def run[T](self, work: Callable[[Run], T]) -> T:
         """By modes where those are known to be sound and can be found, and otherwise by NUTS."""
@@ -57,13 +61,29 @@ class Job:
             if seed is None
             else seed
         )
-        run = Run(self, options.fit or ("nuts" if self.scales else "map"), seed, store)
+        run = Run(
+            self,
+            options.fit or ("nuts" if self.scales or self.lacks_effects else "map"),
+            seed,
+            store,
+        )
         try:
             return work(run)
         except RoughError:
             if options.fit or run.fit != "map":
                 raise
         return work(Run(self, "nuts", seed, store and run.fallback_store(), rough=True))
+
+    @cached_property
+    def lacks_effects(self) -> bool:
+        """Whether the groups that are left out have effects of their own, which a mode zeroes."""
+        options, first = self.options, self.problems[0]
+        if not self.ranks or options.groups is None:
+            return False
+        groups = Units.of(first.view, options.paired, options.groups).clusters
+        assert groups is not None
+        outcomes = ((each.view, x) for each in self.problems for x in each.outcomes.values())
+        return any(has_effects_within(*each, groups) for each in outcomes)
 
     @cached_property
     def scales(self) -> list[str]:
@@ -200,6 +220,11 @@ class Run:
             )
         if self.job.scales:
             notes.append(self._about_scales(design.kind if design else ""))
+        elif self.job.lacks_effects:
+            notes.append(
+                "A mode takes a new group's effects for zero, which favours tight priors. "
+                + ('fit="nuts" does not.' if self.fit == "map" else "So each fit is a posterior.")
+            )
         elif self.rough:
             notes.append(
                 "Each fit is a posterior from NUTS: the density is too rough to check a mode."
@@ -232,8 +257,8 @@ def _check_size(problem: Problem, count: int, draws: int, advice: str) -> None:
     cells = count * max(each.n_rows for each in problem.outcomes.values())
     if values > _MOST_VALUES or cells > _MOST_CELLS:
         raise MemoryError(
-            f"{count:,} fits would hold {values * 8 / 2**30:.1f} GiB of parameters and visit "
-            f"{cells:,} rows. The limits are {_MOST_VALUES * 8 // 2**30} GiB and "
+            f"{count:,} fits would hold {math.ceil(values * 80 / 2**30) / 10:,} GiB of parameters "
+            f"and visit {cells:,} rows. The limits are {_MOST_VALUES * 8 // 2**30} GiB and "
             f"{_MOST_CELLS:,} rows. {advice}"
         )
 
@@ -256,8 +281,9 @@ def sampler_for(view: ModelView, seed: Seed, count: int) -> Fitter:
     from pp_bvd.refitting.nuts_fitter import NutsFitter
 
     problem = Problem(view)
+    # Each draw is held twice: as it is sampled, and under the model's names.
     _check_size(
-        problem, count, FOR_ONE["chains"] * FOR_ONE["draws"], "Test on `new_data=` instead."
+        problem, count, 2 * FOR_ONE["chains"] * FOR_ONE["draws"], "Test on `new_data=` instead."
     )
     density = Density(problem, row_sets={name: k for k, name in enumerate(view.outcomes)})
     integer = int(np.random.default_rng(seed).integers(2**62))

@@ -201,7 +201,8 @@ def _unintegrable(masses: Array) -> str:
     else:
         cause = (
             f"A member's density adds up to {worst:.6g}, not 1. Check that its parameters are "
-            "valid and that a custom logp keeps its normalising constant."
+            "valid and that a custom logp keeps its normalising constant. A pole that holds mass "
+            "beyond the reach of floats does this too."
         )
     return (
         f"-log Z could not be integrated for {{rows}}, so the run stopped there. {cause} "

@@ -193,7 +193,13 @@ def _predicted(
         # These are about Bambi's calls and ours, so users can do nothing about them.
         warnings.simplefilter("ignore", FutureWarning)
         options = {"sample_new_groups": True} if unseen else {}
-        model.predict(trace, data=frame, random_seed=integer, **options)
+        try:
+            model.predict(trace, data=frame, random_seed=integer, **options)
+        except MemoryError as error:
+            raise MemoryError(
+                f"Bambi predicts all {len(frame):,} new rows for all {draws.count:,} draws at once "
+                f"({error}). Pass `new_data` in parts, or thin the trace."
+            ) from None
     predicted = xr.Dataset(trace["posterior"].data_vars)
     return predicted.drop_vars(list(predicted.coords)).transpose("chain", "draw", _ROW, ...)
 

@@ -1,6 +1,6 @@
 """A PyMC model's members on rows that it was not fitted to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,13 +17,14 @@ from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.tables import Table
 from pp_bvd.model.data import Shapes, in_model_order, row_axes, with_rows_aligned
 from pp_bvd.model.distribution import Distribution, Scope
-from pp_bvd.model.structure import parameters_of
+from pp_bvd.model.structure import parameters_of, parents
 from pp_bvd.model.variables import (
     arrays_of_length,
     data_names,
     evaluate,
     is_index,
     observed_values,
+    shape_of,
     target_variables,
 )
 from pp_bvd.model.view import ModelView, Outcome
@@ -164,12 +165,7 @@ def _refuse_values_by_row(
 
     pairs = zip(predictions(np.arange(n_rows)), predictions(order), strict=True)
     if not all(np.allclose(before[order], after, equal_nan=True) for before, after in pairs):
-        raise ValueError(
-            f"{listed(suspects)} holds one value for each training row, which says nothing of new "
-            "rows. Predict their parameters first (`gp.conditional`, or "
-            "`sample_posterior_predictive` "
-            "for BART) and pass those as `family` and `params`, or use `pm.gp.HSGP`."
-        )
+        raise ValueError(_latent(suspects))
 
 
 def _refuse_fractional_indices(rv: Variable, data: Mapping[Variable, Array]) -> None:
@@ -189,4 +185,18 @@ def _cause(
         return "The draws hold no effect for a group that the model was not fitted to."
     stale = arrays_of_length(model, rv, old[0], data) if old else []
     cause = f"These still have the {old[0]} training rows: {'; '.join(stale)}. " if stale else ""
-    return f"{cause}Make each array that follows the rows a `pm.Data`, and give all new values."
+    advice = "Make each array that follows the rows a `pm.Data`, and give all new values."
+    by_row = [
+        x.name for x in parents(rv.owner.inputs, model.free_RVs) if old[:1] == shape_of(x)[:1] != ()
+    ]
+    return f"{cause}{advice}" + (
+        f" Or else {_latent(sorted(by_row))}" if by_row and not stale else ""
+    )
+
+
+def _latent(names: Sequence[str]) -> str:
+    return (
+        f"{listed(names)} holds one value for each training row, which says nothing of new rows. "
+        "Predict their parameters first (`gp.conditional`, or `sample_posterior_predictive` for "
+        "BART) and pass those as `family` and `params`, or use `pm.gp.HSGP`."
+    )

@@ -33,12 +33,15 @@ def flaws(rng, count):
 
 
 def structures(rng, count):
-    """Each case names the pattern that should come first, if it is not sound."""
+    """Each case names the patterns that may come first, if it is not sound."""
     cases = {
         "autoregressive errors": (structured.trend, "follows"),
         "a missing second lag": (structured.one_lag, "follows"),
         "a bend in time, white noise": (partial(structured.trend, rho=0, bend=2), "bends"),
         "varying slopes": (structured.slopes, "varies"),
+        "a short panel": (structured.panel, "follows drifts"),
+        "a shorter panel": (partial(structured.panel, n_subjects=60, each=6), "follows drifts"),
+        "missing intercepts": (partial(structured.panel, rho=0, modelled=False), "differs"),
         "two clusters": (partial(structured.noise, kind="clusters"), "clustered"),
         "skewed": (partial(structured.noise, kind="skewed"), "skewed"),
         "heavy": (partial(structured.noise, kind="heavy"), "heavy"),
@@ -48,6 +51,7 @@ def structures(rng, count):
         "sound Gaussian process": (structured.smooth, None),
         "sound rough process": (partial(structured.smooth, width=2), None),
         "sound sorted table": (structured.sorted_table, None),
+        "sound panel": (partial(structured.panel, rho=0), None),
         "sound common slope": (partial(structured.slopes, spread=0), None),
         "sound varying slopes": (partial(structured.slopes, modelled=True), None),
     }
@@ -57,7 +61,9 @@ def structures(rng, count):
         yield (
             name,
             {
-                "right": np.mean([next(iter(x["pattern"]), None) == pattern for x in found]),
+                "right": np.mean(
+                    [next(iter(x["pattern"]), "none") in (pattern or "none") for x in found]
+                ),
                 "a second": np.mean([len(x) > 1 for x in found]),
                 "gain": np.mean([x["gain"][:1].sum() for x in found]),
                 "true bias": np.mean(biases),

@@ -85,3 +85,32 @@ def test_groups_that_cannot_be_refit_give_no_refit_sd(hierarchy):
         result = bvd.diagnose(trace, family="Normal", params=params, groups=site)
     assert result.parameters["refit_sd"].isna().all()
     assert "model=" in result.missing["refit_sd"]
+
+
+def test_a_short_panel_does_not_give_its_outcomes_away():
+    rng = np.random.default_rng(17)
+    for _ in range(3):
+        result = structured.panel(rng)[0]
+        assert result.details["pattern"][0] in ("follows", "drifts")
+        assert "subject" not in result.misfit["along"][result.misfit["aspect"] == "mean"].tolist()
+        # Even if the intercepts were known, the series would gain only this much.
+        assert result.form_bias < -30 * 11 / 2 * np.log(1 - 0.7**2)
+
+
+def test_missing_intercepts_are_no_series():
+    result = structured.panel(np.random.default_rng(18), rho=0, modelled=False)[0]
+    assert "differs by subject" in result.findings[0]
+
+
+def test_a_treatment_that_is_coded_as_a_number():
+    rng = np.random.default_rng(19)
+    x = np.c_[rng.normal(size=300), rng.integers(2, size=300)]
+    result = fits.of_normal(x, x.prod(1) + rng.normal(size=300), rng)
+    assert result.misfit["along"][0] == "x0 by x1"
+
+
+def test_the_ids_of_a_table_that_is_sorted_by_its_counts():
+    rng = np.random.default_rng(20)
+    y, x = np.sort(rng.poisson(2, 200)), rng.normal(size=(200, 1))
+    mu = np.exp(fits.glm_draws("Poisson", x**0, y, rng) @ (x**0).T)
+    assert fits.diagnosed("Poisson", y, np.c_[x, np.arange(200)], {"mu": mu}).covariates == ["x0"]

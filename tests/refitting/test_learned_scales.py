@@ -46,3 +46,18 @@ def test_a_hidden_layer_is_no_scale_but_a_length_is():
         pm.Normal("y", pm.gp.Latent(cov_func=kernel).prior("f", x), 1, observed=TIME)
     assert not Problem(ModelView(network)).learned_scales
     assert [rv.name for rv in Problem(ModelView(process)).learned_scales] == ["length"]
+
+
+def test_a_scale_is_chosen_for_new_groups_by_posteriors():
+    """The groups' means are Normal about zero, so each one's held-out loss has a formula."""
+    from scipy import stats
+
+    rng, site = np.random.default_rng(5), np.arange(48) // 6
+    y = 1.5 * rng.normal(size=8)[site] + rng.normal(size=48)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("u", 0, pm.HalfNormal("tau"), shape=8)[site], 1, observed=y)
+    path = bvd.shrinkage_path(model, "tau", values=[0.3, 1.5], groups=site, random_seed=0)
+    for tau, loss in path.table["loss"].items():
+        joint = stats.multivariate_normal(np.zeros(6), np.eye(6) + tau**2)
+        assert loss == pytest.approx(-joint.logpdf(y.reshape(8, 6)).sum(), abs=1)
+    assert path.best == path.least_penalised == 1.5

@@ -145,9 +145,9 @@ def spans(evidence: Evidence, tried: list[str]) -> Iterator[Span]:
                 part = part.reshape(-1, n_members).astype(float)
                 blocks.append(part[np.isfinite(part).all(1) & (np.ptp(part, 1) > 0)])
     if skipped:
-        tried.append(
-            f"not {', '.join(skipped)} as predictors, for which {distinct:,} draws are too few"
-        )
+        why = f"for which {distinct:,} draws are too few"
+        why = f"which go beyond {room:,} entries" if room == _room(2 * distinct) else why
+        tried.append(f"not {', '.join(skipped)} as predictors, {why}")
     if not sum(map(len, blocks)):
         return
     yield PosteriorSpan("the posterior's variables", np.vstack(blocks), evidence.rounding)
