@@ -10,7 +10,7 @@ from pp_bvd.arguments import listed
 from pp_bvd.arrays import Array
 from pp_bvd.comparing.compare import naming
 from pp_bvd.comparing.prior_comparison import PriorComparison
-from pp_bvd.comparing.scorer import Scorer, TestedOn, by_training_loss, job_for
+from pp_bvd.comparing.scorer import Candidate, Scorer, TestedOn, job_for
 from pp_bvd.model.kinds import UserModel
 from pp_bvd.model.rows import group_labels
 from pp_bvd.model.view import ModelView
@@ -58,9 +58,16 @@ def compare_candidates(
                     raise found
                 scored[name] = found
         swapped = [rv.name for problem in problems.values() for rv in problem.priors]
-        return scorer.comparison(scored, by_training_loss(scored), swapped, "prior")
+        return scorer.comparison(scored, _by_training_loss(scored), swapped, "prior")
 
     return job_for(list(problems.values()), options, source).run(work)
+
+
+def _by_training_loss[Name: Hashable](scored: Mapping[Name, Candidate]) -> list[Name]:
+    """Weakest first. Names give no order, but a stronger prior fits the training rows worse."""
+    return sorted(
+        scored, key=lambda name: (scored[name].training_loss, -scored[name].loss.variance.total)
+    )
 
 
 def _with_shared_groups(options: Options, problems: Sequence[Problem]) -> Options:

@@ -13,7 +13,7 @@ from pp_bvd.comparing.table import ranking
 from pp_bvd.io.frames import as_dataset, as_frame
 from pp_bvd.io.portable import storable
 from pp_bvd.io.report import SCORED_ON, Report, number
-from pp_bvd.io.traces import TraceLike, check_version, group, opened
+from pp_bvd.io.traces import TraceLike, check_version, group, read_if_it_has
 
 GROUP = "prior_comparison"
 FORMAT_VERSION = 1
@@ -101,8 +101,7 @@ class PriorComparison:
         ----------
         tree : DataTree or path
         """
-        with opened(tree) as lazy:
-            tree = lazy.compute() if GROUP in lazy.children else lazy
+        tree = read_if_it_has(GROUP, tree)
         attrs = group(tree, GROUP).attrs
         if not attrs:
             raise ValueError(f"This tree has no `{GROUP}` group. Make one with `to_datatree`.")

@@ -71,13 +71,6 @@ def job_for(problems: Sequence[Problem], options: Options, source: Problem | Non
     )
 
 
-def by_training_loss[Name: Hashable](scored: Mapping[Name, Candidate]) -> list[Name]:
-    """Weakest first. Names give no order, but a stronger prior fits the training rows worse."""
-    return sorted(
-        scored, key=lambda name: (scored[name].training_loss, -scored[name].loss.variance.total)
-    )
-
-
 @dataclass(frozen=True)
 class Scorer:
     run: Run

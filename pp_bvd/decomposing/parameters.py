@@ -9,7 +9,7 @@ import xarray as xr
 from pp_bvd.arguments import listed, warn
 from pp_bvd.arrays import Array
 from pp_bvd.integrate.tabulate import wrapped
-from pp_bvd.io.traces import TraceLike, group, opened
+from pp_bvd.io.traces import TraceLike, group, read_if_it_has
 from pp_bvd.labels.draws import Draws
 from pp_bvd.labels.parameters import CIRCULAR, parameter_names, unwrapped
 from pp_bvd.labels.tables import true_values
@@ -47,8 +47,7 @@ def decompose_parameters(
         mean  bias  variance  mse
     mu   1.0  -1.0       0.1  1.1
     """
-    with opened(refits) as lazy:
-        tree = lazy.compute() if REFITS_GROUP in lazy.children else lazy
+    tree = read_if_it_has(REFITS_GROUP, refits)
     posterior = group(tree, "posterior")
     record = Record.of(tree, Draws.of(posterior, ("chain", "draw")))
     if record is None:

@@ -177,7 +177,7 @@ def _order_of(values: Array) -> bytes:
 
 
 def _is_outcome(covariate: Covariate, y: Array) -> bool:
-    """Whether it is a rounded or a binned outcome: or a rank of it, such as a sorted table's id."""
+    """Whether it is a rounded or a binned outcome, or a rank of it, such as a sorted table's id."""
     known = ~np.isnan(covariate.values)
     x, y = covariate.values[known], y[known].astype(float)
     if covariate.kind == "label":

@@ -17,7 +17,7 @@ from pp_bvd.diagnosing.form import MISFIT_COLUMNS, misfit_table
 from pp_bvd.diagnosing.prior import Directions
 from pp_bvd.io.frames import as_dataset, as_frame
 from pp_bvd.io.report import SCORED_ON, Report, number
-from pp_bvd.io.traces import TraceLike, check_version, opened
+from pp_bvd.io.traces import TraceLike, check_version, read_if_it_has
 
 GROUP, FORMAT_VERSION = "diagnosis", 1
 PARTS = ("loss", "variance", "prior_bias", "form_bias", "remainder")
@@ -141,10 +141,9 @@ class Diagnosis:
         ----------
         tree : DataTree or path
         """
-        with opened(tree) as lazy:
-            if GROUP not in lazy.children:
-                raise ValueError(f"This has no `{GROUP}` group. Pass what `to_datatree` returned.")
-            tree = lazy.compute()
+        tree = read_if_it_has(GROUP, tree)
+        if GROUP not in tree.children:
+            raise ValueError(f"This has no `{GROUP}` group. Pass what `to_datatree` returned.")
         stored = tree.children[GROUP]
         attrs = stored.attrs
         check_version(attrs.get("format_version"), FORMAT_VERSION, "This diagnosis")

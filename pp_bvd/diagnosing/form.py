@@ -15,9 +15,10 @@ from pp_bvd.diagnosing.scores import Scores, leave_one_out_scores
 from pp_bvd.diagnosing.structure import structures
 from pp_bvd.scoring.plan import Plan
 from pp_bvd.sources.ensemble import Distributions
+from pp_bvd.weights.psis import MOST_UNRELIABLE
 
 MISFIT_COLUMNS = ["aspect", "along", "gain", "pattern", "kind"]
-_FEWEST_ROWS, _MOST_UNRELIABLE = 20, 0.25
+_FEWEST_ROWS = 20
 
 
 class UnknownError(Exception):
@@ -52,7 +53,7 @@ def form_of(
         scores, unreliable, moves = leave_one_out_scores(plan, pull)
     except ValueError as error:
         raise UnknownError(f"the held-out predictive could not be integrated ({error})") from error
-    if unreliable > _MOST_UNRELIABLE:
+    if unreliable > MOST_UNRELIABLE:
         raise UnknownError(
             f"Pareto k is too high for {unreliable:.0%} of the rows, so their held-out "
             "predictions are unknown"

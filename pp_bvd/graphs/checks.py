@@ -19,9 +19,7 @@ def checks_by_row(
     flags = []
     for each in dict.fromkeys(_elementwise(conditions)):
         if one_row.varies[each] == Axes.MEMBER and not _holds_by_link(each):
-            first = max(len(rows) - each.ndim, 0)
-            pairs = zip(each.type.shape, rows[first:], strict=False)
-            own = one_row(each, index[first:] if all(n in (1, m) for n, m in pairs) else ())
+            own = one_row.if_by_row(each, each.type.shape, index, rows)
             flags.append(own.all() if own.ndim else own)
     return flags
 

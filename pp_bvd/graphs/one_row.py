@@ -94,6 +94,14 @@ class OneRow:
             self._depth -= 1
         return self._done[key]
 
+    def if_by_row(
+        self, var: Variable, shape: Sequence[int], index: Index, rows: Sequence[int]
+    ) -> Variable:
+        """A row's part of ``var`` if its ``shape`` broadcasts with the rows, and else all of it."""
+        first = max(len(rows) - var.ndim, 0)
+        pairs = zip(shape, rows[first:], strict=False)
+        return self(var, index[first:] if all(n in (1, m) for n, m in pairs) else ())
+
     def _picked(self, var: Variable, index: Index) -> Variable:
         if var.owner is None or self._depth > _DEEPEST:
             return self._indexed(var, index)

@@ -15,10 +15,10 @@ import xarray as xr
 from pp_bvd.arrays import Array
 from pp_bvd.held_out.exact import Refit
 from pp_bvd.held_out.jackknife import Jackknife, halves_of
+from pp_bvd.integrate.tabulate import wrapped
 from pp_bvd.labels.parameters import CIRCULAR, entries_of
+from pp_bvd.weights.psis import MOST_UNRELIABLE
 
-# Above this share of groups that are neither reweighted nor refit, nothing is known.
-MOST_UNRELIABLE = 0.25
 # A parameter whose posterior widens so much without a group is that group's own.
 _OWN = 1.5
 _FEWEST_CENTRED = 8
@@ -76,7 +76,7 @@ class Spread:
         tables = (self._of_refit(variable, k).reindex(names) for k in range(len(self.refits)))
         found = np.array([each.to_numpy(float) for each in tables])
         moves, sd, is_angle = found[..., :2] - whole[:, :2], found[..., 2], found[..., 3:] == 1
-        moves = np.where(is_angle, (moves + np.pi) % (2 * np.pi) - np.pi, moves) / whole[:, 2:]
+        moves = np.where(is_angle, wrapped(moves), moves) / whole[:, 2:]
         if len(moves) >= _FEWEST_CENTRED:
             # The full fit's Monte Carlo error is in every move, and would not average out.
             moves -= moves.mean(0)

@@ -43,6 +43,13 @@ def opened(data: TraceLike) -> Iterator[xr.DataTree]:
         yield tree
 
 
+def read_if_it_has(name: str, data: TraceLike) -> xr.DataTree:
+    """`as_tree`, for a small result. A file that has the group ``name`` is read at once."""
+    with opened(data) as tree:
+        is_file = isinstance(data, str | os.PathLike)
+        return tree.compute() if is_file and name in tree.children else tree
+
+
 def _open(name: str | os.PathLike[str]) -> xr.DataTree:
     path = Path(name).expanduser()
     if not path.exists():

@@ -65,6 +65,10 @@ class Scope:
     def n_rows(self) -> int:
         return max(map(len, self.index), default=1)
 
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.outcomes.shape[: len(self.index)]
+
 
 @dataclass(frozen=True)
 class _Reading:
@@ -145,12 +149,10 @@ class Distribution:
     ) -> tuple[list[Reader], Callable[..., list[Array]]]:
         """Readers, and what turns their values into those of some parts of ``rv``'s graph."""
         one_row = OneRow(Variation(dict.fromkeys(self._example, Axes.MEMBER)))
-        outputs, n_axes = {}, len(scope.index)
-        for k, var in enumerate(self.simplified(graphs)):
-            first = max(n_axes - var.ndim, 0)
-            pairs = zip(self._shape(var), scope.outcomes.shape[first:n_axes], strict=False)
-            index = scope.index[first:] if all(n in (1, m) for n, m in pairs) else ()
-            outputs[str(k)] = as_float(one_row(var, index))
+        outputs = {
+            str(k): as_float(one_row.if_by_row(var, self._shape(var), scope.index, scope.row_shape))
+            for k, var in enumerate(self.simplified(graphs))
+        }
         staged = Staged(outputs, one_row, self._compile_kwargs)
         own = {self._inputs[var]: each for var, each in inputs.items()}
         shared, readers = staged.bind(own, n_members)
@@ -277,11 +279,10 @@ class Distribution:
                 'observation (sum the logp), or use kind="linear".'
             )
         (logp,), y = stabilised([logp]), y if scope.index else value
-        rows = scope.outcomes.shape[: len(scope.index)]
         checks = (
             []
             if self.event_ndim
-            else checks_by_row(simplify.conditions, one_row, scope.index, rows)
+            else checks_by_row(simplify.conditions, one_row, scope.index, scope.row_shape)
         )
         mean = self._mean(simplify, one_row, scope) if scope.with_mean else None
         discrete = is_discrete(self.rv)
@@ -295,7 +296,7 @@ class Distribution:
 
     @staticmethod
     def _check_span(spanned: tuple[int, ...], scope: Scope) -> None:
-        rows = scope.outcomes.shape[: len(scope.index)]
+        rows = scope.row_shape
         if any(n not in (1, m) for n, m in zip(spanned, rows, strict=True)):
             raise ShapeMismatchError(f"its parameters have shape {spanned}, its rows {rows}")
 

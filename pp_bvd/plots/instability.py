@@ -9,7 +9,7 @@ import xarray as xr
 
 from pp_bvd.decomposing import predictive
 from pp_bvd.decomposing.log_pool import log_pool
-from pp_bvd.io.traces import TraceLike, opened
+from pp_bvd.io.traces import TraceLike, read_if_it_has
 from pp_bvd.model.kinds import UserModel
 from pp_bvd.plots import inputs, summaries
 from pp_bvd.plots.axes import Axis
@@ -75,8 +75,7 @@ def plot_instability(
     options = Options(
         refits, coords, plot_collection, backend, labeller, aes_by_visuals, visuals, pc_kwargs
     )
-    with opened(refits) as lazy:
-        tree = lazy.compute() if REFITS_GROUP in lazy.children else lazy
+    tree = read_if_it_has(REFITS_GROUP, refits)
     if REFITS_GROUP not in tree.children:
         raise ValueError("`plot_instability` takes the result of `refit`, not a single posterior.")
     pooled = partial(

@@ -92,12 +92,12 @@ class Options:
     def _count_datasets(self) -> None:
         if isinstance(self.datasets, Mapping) or not isinstance(self.datasets, Iterable):
             raise TypeError("`datasets` must be a list with one dict of values for each refit.")
-        original = self.datasets
+        may_be_endless = not self.n and not isinstance(self.datasets, Collection)
         given, self.datasets, size = islice(self.datasets, self.n or _MOST_DATASETS + 1), [], 0
         for each in given:
             self.datasets.append(each)
             size += _bytes_of(each)
-            if size > _MOST_BYTES and not self.n and not isinstance(original, Collection):
+            if may_be_endless and size > _MOST_BYTES:
                 raise ValueError("`datasets` has made over 2 GiB, and goes on. Say how many: `n`.")
         if not self.n and len(self.datasets) > _MOST_DATASETS:
             raise ValueError(

@@ -7,6 +7,8 @@ from pp_bvd.arrays import Array
 from pp_bvd.labels.draws import Draws
 
 FEWEST_LOO_DRAWS = 25
+# An estimate from many units is unknown if over this share of them have too high a Pareto k.
+MOST_UNRELIABLE = 0.25
 _FACTORS = 8
 _FLAT = 1e-3
 _MOST_FOR_EFFICIENCY = 200

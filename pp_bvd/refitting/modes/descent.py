@@ -15,6 +15,7 @@ import numpy as np
 
 from pp_bvd.arrays import Array
 from pp_bvd.refitting.modes.curvature import Curvature, Kinks, Shape
+from pp_bvd.refitting.modes.steps import dot, first_lengths
 from pp_bvd.refitting.objective import Data, Objective, of_refits
 
 _MEMORY = 12
@@ -23,8 +24,6 @@ _MEMORY = 12
 _DONE, _STALLED = 1e-14, 1e-9
 _MOST_REJECTIONS = 20
 _MANY_KINKS, _MOST_WORKING_SETS = 150, 40
-# On a log scale, a longer step could land where the objective is flat.
-_LONGEST_TRANSFORMED_STEP = 2.0
 
 _Pair = tuple[Array, Array, Array]
 
@@ -136,10 +135,6 @@ def _of(history: Iterable[_Pair], refits: Array) -> list[_Pair]:
     return [(s.take(refits, -1), y.take(refits, -1), r[refits]) for s, y, r in history]
 
 
-def _dot(a: Array, b: Array) -> Array:
-    return np.asarray(np.einsum("pb,pb->b", a, b))
-
-
 def _aim(
     state: _State, history: deque[_Pair], shape: Curvature, kinks: Kinks, transformed: Array
 ) -> None:
@@ -149,11 +144,10 @@ def _aim(
     else:
         pull = state.gradient
         direction = -_two_loops(pull, history, shape, state.stretch, None)
-    slope = _dot(pull, direction)
+    slope = dot(pull, direction)
     # The diagonal's opinion guards against a history that makes the objective look steep.
     remaining = np.maximum(-slope, 1e-2 * np.square(pull / shape.scale).max(0))
-    longest = np.abs(direction[transformed]).max(0, initial=0)
-    length = _LONGEST_TRANSFORMED_STEP / np.maximum(longest, _LONGEST_TRANSFORMED_STEP)
+    length = first_lengths(direction, transformed)
     if (again := state.rejections > 0).any():
         direction = np.where(again, state.direction, direction)
         length, slope = np.where(again, [state.length, state.slope], [length, slope])
@@ -199,11 +193,11 @@ def _two_loops(
         ]
     vector, shares = gradient.copy(), []
     for step, change, reciprocal in reversed(history):
-        shares.append(reciprocal * _dot(step, vector))
+        shares.append(reciprocal * dot(step, vector))
         vector -= shares[-1] * change
     vector = stretch * shape.solve(vector, free)
     for step, change, reciprocal in history:
-        vector += (shares.pop() - reciprocal * _dot(change, vector)) * step
+        vector += (shares.pop() - reciprocal * dot(change, vector)) * step
     return vector
 
 
@@ -224,15 +218,15 @@ def _try(
     step, change = trial - state.theta, gradient - state.gradient
     rise, expected = value - state.value, state.length * state.slope
     # Close to the mode, rounding hides the change in value, but not that in the gradient.
-    estimate = _dot(step, state.gradient + change / 2)
+    estimate = dot(step, state.gradient + change / 2)
     if kinks.exist:
         side = np.sign((trial - kinks.place) + (state.theta - kinks.place))
-        estimate += _dot(step, kinks.slope * side)
+        estimate += dot(step, kinks.slope * side)
     # Huge terms may cancel to a small value, as those of large counts do. The Hessian shows them.
     cancelled = np.square(trial * shape.scale).sum(0)
     rounding = 1e-7 + 1e-12 * np.abs(state.value) + np.minimum(1e-16 * cancelled, 10)
     rise = np.where(np.abs(rise) < rounding, estimate, rise)
-    accepted, bend = rise < 1e-4 * expected, _dot(step, change)
+    accepted, bend = rise < 1e-4 * expected, dot(step, change)
     taught = accepted & (bend > 0)
     ratio = np.where(taught, shape.norm(step) / bend, 4 * state.stretch)
     # Near one, the shared Hessian is a better guide than a single step.

@@ -12,6 +12,7 @@ import numpy as np
 
 from pp_bvd.arrays import Array
 from pp_bvd.refitting.modes.hessian import Change, axes_of
+from pp_bvd.refitting.modes.steps import dot, first_lengths
 from pp_bvd.refitting.objective import Data, Objective, of_refits
 
 FEWEST_PARAMETERS, MOST_FLAT = 200, 100
@@ -19,7 +20,6 @@ _PROBES, _ROUNDS = 12, 6
 _MOST_ITERATIONS, _MOST_STEPS, _MOST_HALVINGS = 400, 40, 30
 # The squared distance from the mode, in standard deviations, from which one more step is enough.
 _NEAR = 1e-9
-_LONGEST_TRANSFORMED_STEP = 2.0
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Scales:
             theta, own = reached.take(left, 1), of_refits(data, left)
             value, gradient = objective(theta, own)
             steps = self.newton_steps(objective, own, theta, gradient, 1e-3)
-            slope = _dot(gradient, steps)
+            slope = dot(gradient, steps)
             converged[left] = (-slope < _NEAR) & np.isfinite(value)
             lengths = _lengths(objective, own, theta, steps, value, slope)
             reached[:, left] = theta + lengths * steps
@@ -95,16 +95,11 @@ class Scales:
         return reached, converged
 
 
-def _dot(a: Array, b: Array) -> Array:
-    return np.asarray(np.einsum("pb,pb->b", a, b))
-
-
 def _lengths(
     objective: Objective, data: Data, theta: Array, steps: Array, value: Array, slope: Array
 ) -> Array:
     """Each step is halved until the objective falls. Zero if it never does."""
-    longest = np.abs(steps[objective.layout.transformed]).max(0, initial=0)
-    lengths = _LONGEST_TRANSFORMED_STEP / np.maximum(longest, _LONGEST_TRANSFORMED_STEP)
+    lengths = first_lengths(steps, objective.layout.transformed)
     rounding, left = 1e-7 + 1e-12 * np.abs(value), np.arange(len(value))
     for _ in range(_MOST_HALVINGS):
         trial = objective((theta + lengths * steps).take(left, 1), of_refits(data, left))[0]
@@ -122,7 +117,7 @@ def _conjugate_gradients(
     """Each column's solution, and its iterations. ``times`` is told which columns it is given."""
     solution, counts = np.zeros(right.shape), np.zeros(right.shape[1], int)
     residual, direction = right.copy(), right / diagonal
-    size = _dot(residual, direction)
+    size = dot(residual, direction)
     enough, left, found = tolerance**2 * size, np.arange(len(size)), solution.copy()
     going = size > 0
     for iteration in range(_MOST_ITERATIONS):
@@ -136,13 +131,13 @@ def _conjugate_gradients(
         if not left.size:
             break
         product = times(direction, left)
-        bend = _dot(direction, product)
+        bend = dot(direction, product)
         # Where the objective curves down, the way so far is the step, or at first the gradient.
         length = np.where(bend > 0, size / bend, iteration == 0)
         found += length * direction
         residual -= length * product
         scaled = residual / diagonal
-        before, size = size, _dot(residual, scaled)
+        before, size = size, dot(residual, scaled)
         direction = scaled + size / before * direction
         going = (bend > 0) & (size > enough[left])
         counts[left] += 1
