@@ -53,9 +53,11 @@ def shared(axis: Axis, count: int) -> list[Axis]:
     return [axis, *[blank] * (count - 1)]
 
 
-def categories(labels: Sequence[object], label: str, room: int = 70) -> tuple[Array, Axis]:
-    """``room`` is the number of characters that fit along the axis."""
-    step = -(-len(labels) // min(20, room // 3))
+def categories(
+    labels: Sequence[object], label: str, room: int = 70, most: int = 20
+) -> tuple[Array, Axis]:
+    """``room`` is the number of characters that fit along the axis. ``most`` get a tick."""
+    step = -(-len(labels) // most)
     ticks = {float(k): shortened(labels[k], 16) for k in range(0, len(labels), step)}
     slanted = max(map(len, ticks.values())) * len(ticks) > room
     return np.arange(len(labels), dtype=float), Axis(

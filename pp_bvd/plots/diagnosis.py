@@ -197,7 +197,7 @@ def _misfit(result: Diagnosis, k: int, options: Options) -> _Panel:
         if found["kind"] == "date":
             x, x_axis = covariate(pd.to_datetime(x, unit="D").to_numpy(), along)
         elif found["kind"] == "label":
-            x_axis = categories(list(points["label"][is_bin]), along, 40)[1]
+            x_axis = categories(list(points["label"][is_bin]), along, 40, 13)[1]
         # A bin that says next to nothing must not set the scale.
         sure = is_bin & (se < 4 * se.median())
         ends, reference = np.r_[0, y[~is_bin], (y + se)[sure], (y - se)[sure]], [0, 0]

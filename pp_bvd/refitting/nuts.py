@@ -31,7 +31,8 @@ from pp_bvd.workers import stop_if_abandoned
 _IDLE = ("progress_bar", "progressbar", "cores", "nuts_sampler")
 # Each further attempt aims at a higher acceptance rate, and runs this many times as long.
 _ATTEMPTS = ((0.0, 1), (0.95, 3), (0.99, 6))
-_BRIEF_TUNING = 100
+# The tuning of a run that starts adapted, unless the user chose it, and its key in the settings.
+_BRIEF_TUNING, _TUNE_IF_ADAPTED = 100, "/tune"
 # A run has failed beyond these. R-hat is that of the log density, which switched labels spare.
 _MOST_DIVERGENT, _HIGHEST_RHAT = 0.1, 1.2
 
@@ -49,7 +50,8 @@ def settings_of(
         if not isinstance(settings[name], int | np.integer) or settings[name] < least:
             raise ValueError(f"sample_kwargs[{name!r}] must be an integer of at least {least}.")
         settings[name] = int(settings[name])
-    return settings
+    brief = settings["tune"] if "tune" in (sample_kwargs or {}) else _BRIEF_TUNING
+    return settings | {_TUNE_IF_ADAPTED: brief}
 
 
 class Sampler:
@@ -171,7 +173,8 @@ class NutsJob:
 
     def _sample(self, model: Any, frame: Frame, rng: np.random.Generator) -> dict[str, Any]:
         """The draws are NaN if every attempt fails."""
-        asked = self.settings
+        asked = dict(self.settings)
+        brief = asked.pop(_TUNE_IF_ADAPTED)
         shape = (len(self.layout.initial), asked["chains"] * asked["draws"])
         report = {"theta": np.full(shape, np.nan), "divergences": 0, "r_hat": np.nan}
         for attempt, (target, factor) in enumerate(_ATTEMPTS, 1):
@@ -180,7 +183,7 @@ class NutsJob:
                 "tune": asked["tune"] * min(factor, 3),
             }
             if frame.is_adapted and attempt == 1:
-                settings["tune"] = min(settings["tune"], _BRIEF_TUNING)
+                settings["tune"] = brief
             if target > asked.get("target_accept", 0):
                 settings["target_accept"] = target
             try:

@@ -64,7 +64,7 @@ def refit(
         The model's Potentials, to declare that they are part of the prior and hold no rows.
     sample_kwargs : dict, optional
         For ``nutpie.sample``. The defaults are ``draws=250, tune=400, chains=2``. Refits that
-        start from the full fit's adaptation tune for at most 100 steps.
+        start from the full fit's adaptation tune for 100 steps, unless ``tune`` is given.
     random_seed : int or Generator, optional
         One seed gives the same refits on any executor.
     executor : concurrent.futures.Executor, optional

@@ -278,6 +278,7 @@ def _check_potentials(problems: Sequence[Problem], options: Options) -> None:
 
 def sampler_for(view: ModelView, seed: Seed, count: int) -> Fitter:
     """NUTS on a model as it is written, for ``count`` refits that leave out some of its terms."""
+    from pp_bvd.refitting.nuts import settings_of
     from pp_bvd.refitting.nuts_fitter import NutsFitter
 
     problem = Problem(view)
@@ -287,4 +288,6 @@ def sampler_for(view: ModelView, seed: Seed, count: int) -> Fitter:
     )
     density = Density(problem, row_sets={name: k for k, name in enumerate(view.outcomes)})
     integer = int(np.random.default_rng(seed).integers(2**62))
-    return NutsFitter.for_all([density], [density.own_data()], dict(FOR_ONE), integer)[0]
+    return NutsFitter.for_all([density], [density.own_data()], settings_of(None, FOR_ONE), integer)[
+        0
+    ]

@@ -49,3 +49,10 @@ def test_legends_fit_their_figures():
         figure.draw_without_rendering()
         box = figure.legends[0].get_window_extent()
         assert 0 <= box.x0 < box.x1 <= figure.bbox.x1
+
+
+def test_a_narrow_axis_names_every_candidate():
+    from pp_bvd.plots.axes import categories
+
+    names = [f"prior {k}" for k in range(12)]
+    assert list(categories(names, "", 24)[1].ticks.values()) == names

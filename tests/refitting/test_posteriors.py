@@ -157,3 +157,6 @@ def test_refits_borrow_the_full_fits_adaptation(monkeypatch):
     assert tuning == [400] + [100] * 12
     sd = refits.posterior["b"].std("draw").mean("chain")
     np.testing.assert_allclose(sd, np.sqrt(np.linalg.inv(x.T @ x).diagonal()), 0.06)
+    tuning.clear()
+    bvd.refit(model, 8, fit="nuts", sample_kwargs={"tune": 600}, simulate_from={"b": np.zeros(4)})
+    assert min(tuning) == 600
